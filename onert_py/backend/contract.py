@@ -1,0 +1,149 @@
+"""The plugin contract. The entry-point group "onert_py.backends" maps a backend's id to its Config class.
+
+Code and constants are immutable and shared by all runs; all that a run writes is in a Context.
+"""
+
+from __future__ import annotations
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, Generic, TypeVar
+
+from onert_py.ir.graph import Graph, Operation
+
+
+@dataclass(frozen=True)
+class Options:
+    """A session's settings, as they concern backends."""
+
+    threads: int | None = None  # None: the backend chooses
+    fp16: bool = False
+    device: str | None = None  # an index or part of a name; None: the backend chooses
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str
+    is_gpu: bool = False
+
+
+@dataclass(frozen=True)
+class Partition:
+    """Neighbouring operations on one backend.
+
+    The graph's inputs are distinct and not constant; its outputs are distinct and made by its operations.
+    """
+
+    graph: Graph
+    key: str  # equal keys mean equal graphs and weights, so compiled code may be cached under it
+
+
+class Config(ABC):
+    """A backend's identity and device. Its module must be quick to import: libraries load in `initialize`."""
+
+    id: ClassVar[str]
+    layout: ClassVar[str] = "NHWC"  # at the edges of a partition; inside, the backend is free
+    supports_sub_tensors: ClassVar[bool] = False
+    supports_fp16: ClassVar[bool] = False
+    supports_dynamic_shapes: ClassVar[bool] = False
+    # The DLPack device type of arrays that it takes and gives without a host copy.
+    dlpack_device_type: ClassVar[int | None] = None
+
+    device: Device  # set by `initialize`
+
+    def __init__(self, options: Options) -> None:
+        self.options = options
+
+    @abstractmethod
+    def initialize(self) -> str | None:
+        """Finds the device. Returns None, or why the backend is unavailable and what to install."""
+
+    @abstractmethod
+    def kernel_generator(self) -> KernelGenerator: ...
+
+    def devices(self) -> list[Device]:
+        """All that `Options.device` can choose from, by index."""
+        return [self.device]
+
+
+class KernelGenerator(ABC):
+    @abstractmethod
+    def why_unsupported(self, operation: Operation) -> str | None:
+        """None if this very operation can be generated."""
+
+    @abstractmethod
+    def generate(self, partition: Partition) -> FunctionSequence: ...
+
+
+class Context(ABC):
+    """The memory of one run at a time: the arena, the status word and the cancel flag."""
+
+    @abstractmethod
+    def copy_in(self, inputs: Sequence[Any]) -> None:
+        """Takes C-contiguous arrays of the partition's input shapes and types, and never writes to them."""
+
+    @abstractmethod
+    def copy_out(self) -> list[Any]:
+        """Waits for the run and returns arrays that the caller owns. Raises InputError if a kernel set the status."""
+
+    def copy_out_on_device(self) -> list[Any]:
+        """As `copy_out`, but arrays stay on the device, for a backend with a `dlpack_device_type`."""
+        return self.copy_out()
+
+    def synchronize(self) -> None:  # noqa: B027
+        """Waits for all functions started in this context."""
+
+
+ContextT = TypeVar("ContextT", bound=Context)
+
+
+class TensorBuilder(ABC, Generic[ContextT]):
+    """A partition's memory: it holds the constants and the arena's plan, and makes contexts from them."""
+
+    arena_bytes: int = 0
+
+    @abstractmethod
+    def new_context(self) -> ContextT: ...
+
+
+class Function(ABC, Generic[ContextT]):
+    """One kernel."""
+
+    name: str  # never text from the model
+    operations: tuple[int, ...]  # the file's operator indices that it works for
+
+    @abstractmethod
+    def run(self, context: ContextT) -> None:
+        """Starts the kernel; it may still be running on return."""
+
+    def run_sync(self, context: ContextT) -> float:
+        """Runs the kernel to its end and returns the seconds that it took."""
+        context.synchronize()
+        start = time.perf_counter()
+        self.run(context)
+        context.synchronize()
+        return time.perf_counter() - start
+
+
+class FunctionSequence(Generic[ContextT]):
+    """A compiled partition."""
+
+    def __init__(self, functions: Sequence[Function[ContextT]], tensors: TensorBuilder[ContextT]) -> None:
+        self.functions, self.tensors = functions, tensors
+
+    def run(self, context: ContextT) -> None:
+        """Starts all the functions. A backend overrides this where it can do so in one call."""
+        for function in self.functions:
+            function.run(context)
+
+    def bind(self, context: ContextT) -> Callable[[Sequence[Any]], list[Any]]:
+        """A whole run in this context, inputs to outputs. A backend overrides this where it has a shorter way."""
+
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            context.copy_in(inputs)
+            self.run(context)
+            return context.copy_out()
+
+        return run

@@ -1,0 +1,47 @@
+"""Operations, graphs and models."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from onert_py.ir.operand import Operand
+
+if TYPE_CHECKING:
+    from onert_py.ops.base import Op
+
+
+@dataclass(eq=False, repr=False)
+class Operation:
+    """One use of an operator in a graph."""
+
+    op: Op
+    inputs: list[Operand | None]  # None marks an optional input that is left out
+    outputs: list[Operand]
+    index: int = 0  # position in the file's subgraph
+
+    @property
+    def output(self) -> Operand:
+        return self.outputs[0]
+
+    def __repr__(self) -> str:
+        return f"operator {self.index} ({self.op.name})"
+
+
+@dataclass(eq=False)
+class Graph:
+    """Operations in an order in which they can run."""
+
+    inputs: list[Operand]
+    outputs: list[Operand]
+    operations: list[Operation]
+    name: str = "main"
+
+
+@dataclass(eq=False)
+class Model:
+    """What a model file holds. The first graph is the main one."""
+
+    graphs: list[Graph]
+    description: str = ""
+    metadata: dict[str, bytes] = field(default_factory=dict)

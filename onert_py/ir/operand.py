@@ -1,0 +1,60 @@
+"""Tensors of the graph and their quantization."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Quantization:
+    """real = scale * (stored - zero_point), with one entry in all or one per slice along `axis`."""
+
+    scales: np.ndarray  # float32, 1-D
+    zero_points: np.ndarray  # int64, as long as `scales`
+    axis: int = 0
+
+    @property
+    def per_channel(self) -> bool:
+        return len(self.scales) > 1
+
+
+@dataclass(eq=False, repr=False)
+class Operand:
+    """A tensor of the graph. Operands compare by identity."""
+
+    name: str
+    dtype: np.dtype
+    shape: Shape
+    quantization: Quantization | None = None
+    data: np.ndarray | None = None  # set for constants, in this shape and dtype
+    shape_signature: Shape | None = None  # -1 where the file allows any size
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    @property
+    def scale(self) -> float:
+        """The per-tensor scale; 0 when not quantized."""
+        return float(self.quantization.scales[0]) if self.quantization else 0.0
+
+    @property
+    def zero_point(self) -> int:
+        return int(self.quantization.zero_points[0]) if self.quantization else 0
+
+    def __repr__(self) -> str:
+        # The name comes from the file: repr keeps control characters out of terminals.
+        return f"{self.name!r} ({self.dtype}{list(self.shape)})"

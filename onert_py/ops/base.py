@@ -1,0 +1,77 @@
+"""What every operator provides, and the registry that finds one by name."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
+
+import numpy as np
+
+from onert_py.errors import UnsupportedError
+from onert_py.ir.operand import Shape
+
+if TYPE_CHECKING:
+    from onert_py.ir.graph import Operation
+    from onert_py.lowering import Tensor
+
+# Takes one array (or None) per input of the operation; gives its result, or a sequence of them.
+Computation = Callable[..., "np.ndarray | Sequence[np.ndarray]"]
+
+
+@dataclass(frozen=True)
+class Op:
+    """An operator with its options.
+
+    The fields are the schema's options under the schema's snake_case names: enumerations as their names
+    ("SAME", "RELU6", "INT32"), vectors as tuples. The methods take the operation's inputs as positional
+    arguments, padded with None up to `arity`'s maximum, so each operator can name them.
+    """
+
+    name: ClassVar[str]  # the schema's builtin name, or a custom operator's code
+    options_table: ClassVar[str | None]  # the schema's table, such as "Conv2DOptions"
+    onert_names: ClassVar[tuple[str, ...]]  # what onert calls it in OP_BACKEND_<Op>
+    custom: ClassVar[bool]
+    arity: ClassVar[tuple[int, int | None]] = (1, 1)  # required inputs, most inputs (None: any number)
+
+    def infer(self, *inputs: Any) -> Shape | list[Shape]:
+        """The output shape, or a list for several outputs. Raises ModelError for operands that do not fit."""
+        raise NotImplementedError
+
+    def result_dtype(self, *inputs: Any) -> np.dtype | None:
+        """The type that the outputs must have; None where the model chooses it."""
+        return inputs[0].dtype
+
+    def check(self, node: Operation) -> None:
+        """Checks what `infer` cannot see, such as the outputs' quantization."""
+
+    def reference(self, node: Operation) -> Computation:
+        """The NumPy computation. It must not write to its arguments; it may return views of them."""
+        raise NotImplementedError
+
+    def lower(self, node: Operation, *inputs: Any) -> Tensor | list[Tensor]:
+        """The outputs as forms over the input tensors. Raises UnsupportedError where there is no lowering."""
+        raise UnsupportedError("it has only a NumPy computation")
+
+    @classmethod
+    def from_custom_options(cls, raw: bytes) -> Op:
+        """Builds a custom operator from the bytes stored with it."""
+        return cls()
+
+    def custom_options(self) -> bytes:
+        return b""
+
+
+OpType = TypeVar("OpType", bound=type[Op])
+REGISTRY: dict[str, type[Op]] = {}
+
+
+def register(
+    name: str, options: str | None = None, *, onert: Sequence[str] = (), custom: bool = False
+) -> Callable[[OpType], OpType]:
+    def add(cls: OpType) -> OpType:
+        cls.name, cls.options_table, cls.onert_names, cls.custom = name, options, tuple(onert), custom
+        REGISTRY[name] = cls
+        return cls
+
+    return add
