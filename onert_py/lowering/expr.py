@@ -42,7 +42,13 @@ if TYPE_CHECKING:
 BOOL, INT32, INT64, FLOAT32 = (np.dtype(name) for name in ("bool", "int32", "int64", "float32"))
 COMPARISONS = frozenset(["lt", "le", "eq", "ne"])
 FLOAT_FUNCTIONS = frozenset(["sqrt", "exp", "log", "tanh", "erf", "sin", "cos", "pow", "floor", "trunc", "rint"])
-_INTEGER_FOLDS = {"add": operator.add, "sub": operator.sub, "mul": operator.mul, "min": min, "max": max}
+_INTEGER_FOLDS: dict[str, Callable[[int, int], int]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "min": min,
+    "max": max,
+}
 _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shl": 0, "shr": 0}
 
 
@@ -225,11 +231,10 @@ def clamp(x: Expr, low: float, high: float) -> Expr:
 def cast(x: Expr, storage: np.dtype) -> Expr:
     """`x` as a value of that type; integers wrap as they do in C."""
     dtype = value_type(storage)
-    if x.dtype != dtype:
-        if x.op == "const":
-            x = const(x.attr, dtype)
-        else:
-            x = x.ne(0) if dtype == BOOL else node("cast", dtype, (x,))
+    if x.op == "const":
+        x = const(x.attr, dtype)
+    elif x.dtype != dtype:
+        x = x.ne(0) if dtype == BOOL else node("cast", dtype, (x,))
     if storage.kind in "iu" and storage.itemsize < 4:
         spare = 32 - 8 * storage.itemsize
         return x << spare >> spare if storage.kind == "i" else x & int(np.iinfo(storage).max)

@@ -101,6 +101,11 @@ class Kernel:
     def views(self) -> tuple[View, ...]:
         return ()
 
+    @property
+    def roots(self) -> list[Expr]:
+        """All its expressions."""
+        return [*(view.value for view in self.views), self.value]
+
     @cached_property
     def nodes(self) -> list[Expr]:
         """Every node of `value`, operands first."""
@@ -109,8 +114,7 @@ class Kernel:
     @cached_property
     def reads(self) -> list[Tensor]:
         """The tensors that it loads from, constants included."""
-        nodes = [*walk(*(view.value for view in self.views)), *self.nodes]
-        return list(dict.fromkeys(expr.attr.tensor for expr in nodes if expr.op == "load"))
+        return list(dict.fromkeys(expr.attr.tensor for expr in walk(*self.roots) if expr.op == "load"))
 
     def rewritten(self, rewriter: Rewriter) -> Self:
         return replace(self, value=rewriter(self.value))

@@ -111,6 +111,8 @@ class _Fusion:
             self._put(slot, replace(kernel, operations=operations))
 
     def _put(self, slot: int, kernel: Kernel) -> None:
+        for read in self.kernels[slot].reads if slot < len(self.kernels) else ():
+            self.readers[read].discard(slot)
         self.kernels[slot : slot + 1] = [kernel]
         for read in kernel.reads:
             self.readers[read].add(slot)
@@ -204,8 +206,8 @@ class _Fusion:
         """Whether the reader needs one element of `tensor` per row, so that it can compute that once, up front."""
         if isinstance(reader, Template):
             return False
-        load, *others = _loads(reader.value, tensor) or [None]
-        if load is None or others or not load.axes <= set(reader.axes) or load.operands:
+        load, *others = _loads(reader.value, tensor)
+        if others or not load.axes <= set(reader.axes) or load.operands:
             return False
         if any(expr.op == "guard" and _loads(expr, tensor) for expr in reader.nodes):
             return False

@@ -29,7 +29,7 @@ class Program:
     @cached_property
     def faults(self) -> list[str]:
         """What a check can report: the status word holds 1 + the position here."""
-        roots = [part.value for kernel in self.kernels for part in (kernel, *kernel.views)]
+        roots = [root for kernel in self.kernels for root in kernel.roots]
         return list(dict.fromkeys(expr.attr for expr in walk(*roots) if expr.op == "check"))
 
     def lifetimes(self) -> dict[Tensor, tuple[int, int]]:

@@ -1,0 +1,107 @@
+"""The disk cache of compiled code. It is disposable: whatever is wrong with it costs only a recompile."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import hashlib
+import logging
+import os
+import pickle
+import sys
+import tempfile
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import platformdirs
+
+Result = TypeVar("Result")
+LARGEST_CACHE = 4 << 30  # bytes; the least recently used entries go first
+_SUFFIX = ".onertcache"
+_log = logging.getLogger("onert_py")
+
+
+def folder() -> Path:
+    return Path(os.environ.get("ONERT_CACHE_DIR") or platformdirs.user_cache_dir("onert-py"))
+
+
+@functools.cache
+def source_digest(*packages: str) -> str:
+    """Changes with any source file of these imported packages, so that no edit or upgrade meets stale code."""
+    digest = hashlib.sha256()
+    for package in packages:
+        for path in sorted(Path(sys.modules[package].__path__[0]).rglob("*")):
+            if path.suffix in (".py", ".cl", ".cu"):
+                digest.update(path.read_bytes())
+    return digest.hexdigest()
+
+
+def cached(key: tuple, make: Callable[[], Result]) -> Result:
+    """The stored result for `key`, else `make()`, which is then stored.
+
+    The key's repr must hold all that affects the result; the runtime's own source is added to it here.
+    """
+    name = hashlib.sha256(repr((key, sys.version_info[:2], source_digest("onert_py"))).encode()).hexdigest()
+    path = folder() / (name + _SUFFIX)
+    try:
+        return _read(path)
+    except Exception as error:  # unpickling can raise anything, as after an upgrade of NumPy
+        _log.debug("cache miss for %s: %s", path, error)
+    result = make()
+    try:
+        _write(path, result)
+    except OSError as error:
+        _log.debug("cannot write %s: %s", path, error)
+    return result
+
+
+def _read(path: Path) -> Any:
+    with path.open("rb") as file:
+        # An entry is code, so one that somebody else could have written must not run.
+        status = os.fstat(file.fileno())
+        if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
+            raise PermissionError("it is not private to this user")
+        checksum = int.from_bytes(file.read(4), "little")
+        if checksum != _checksum(file):
+            raise ValueError("it is damaged")
+        file.seek(4)
+        result = pickle.load(file)
+    with contextlib.suppress(OSError):
+        path.touch()
+    return result
+
+
+def _checksum(file: Any) -> int:
+    """Of the rest of the file, read in pieces so that large weights are not held twice."""
+    checksum = 0
+    while piece := file.read(1 << 20):
+        checksum = zlib.crc32(piece, checksum)
+    return checksum
+
+
+def _write(path: Path, result: object) -> None:
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle, temporary = tempfile.mkstemp(_SUFFIX, dir=path.parent)
+    try:
+        with os.fdopen(handle, "w+b") as file:
+            file.seek(4)
+            pickle.dump(result, file, protocol=5)
+            file.seek(4)
+            checksum = _checksum(file)
+            file.seek(0)
+            file.write(checksum.to_bytes(4, "little"))
+        os.replace(temporary, path)
+    finally:
+        Path(temporary).unlink(missing_ok=True)
+    _trim(path.parent)
+
+
+def _trim(directory: Path) -> None:
+    entries = [(entry.stat(), entry) for entry in directory.glob("*" + _SUFFIX)]
+    total = 0
+    for status, entry in sorted(entries, key=lambda item: -item[0].st_mtime):
+        total += status.st_size
+        if total > LARGEST_CACHE:
+            entry.unlink(missing_ok=True)
