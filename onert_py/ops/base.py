@@ -33,6 +33,8 @@ class Op:
     onert_names: ClassVar[tuple[str, ...]]  # what onert calls it in OP_BACKEND_<Op>
     custom: ClassVar[bool]
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # required inputs, most inputs (None: any number)
+    reads_only_shapes: ClassVar[bool] = False  # so it folds even when its inputs are not constant
+    onert_family: ClassVar[tuple[str, ...]] = ()  # the merged name that onert has for it since 2020
 
     def infer(self, *inputs: Any) -> Shape | list[Shape]:
         """The output shape, or a list for several outputs. Raises ModelError for operands that do not fit."""
@@ -70,7 +72,9 @@ def register(
     name: str, options: str | None = None, *, onert: Sequence[str] = (), custom: bool = False
 ) -> Callable[[OpType], OpType]:
     def add(cls: OpType) -> OpType:
-        cls.name, cls.options_table, cls.onert_names, cls.custom = name, options, tuple(onert), custom
+        cls.name, cls.options_table, cls.custom = name, options, custom
+        # Classes are named as in onert, where it has the operator. The most specific name is first.
+        cls.onert_names = tuple(dict.fromkeys([cls.__name__, *onert, *cls.onert_family]))
         REGISTRY[name] = cls
         return cls
 
