@@ -19,6 +19,7 @@ class Operation:
     inputs: list[Operand | None]  # None marks an optional input that is left out
     outputs: list[Operand]
     index: int = 0  # position in the file's subgraph
+    intermediates: list[Operand] = field(default_factory=list)  # only their quantization counts
 
     @property
     def output(self) -> Operand:
@@ -39,9 +40,19 @@ class Graph:
 
 
 @dataclass(eq=False)
+class Signature:
+    """An entry point: a graph, with its own names for the graph's inputs and outputs."""
+
+    graph: Graph
+    inputs: dict[str, Operand]
+    outputs: dict[str, Operand]
+
+
+@dataclass(eq=False)
 class Model:
     """What a model file holds. The first graph is the main one."""
 
     graphs: list[Graph]
     description: str = ""
     metadata: dict[str, bytes] = field(default_factory=dict)
+    signatures: dict[str, Signature] = field(default_factory=dict)

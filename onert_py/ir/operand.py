@@ -9,6 +9,9 @@ import numpy as np
 
 Shape = tuple[int, ...]
 
+STRING = np.dtype(object)  # the elements are bytes
+RESOURCE = np.dtype([("resource", np.int32)])  # the handle of a variable or a table
+
 
 @dataclass(frozen=True, eq=False)
 class Quantization:
@@ -33,6 +36,7 @@ class Operand:
     quantization: Quantization | None = None
     data: np.ndarray | None = None  # set for constants, in this shape and dtype
     shape_signature: Shape | None = None  # -1 where the file allows any size
+    is_variable: bool = False  # state that a recurrent operator updates and that lasts between runs
 
     @property
     def rank(self) -> int:
@@ -58,3 +62,9 @@ class Operand:
     def __repr__(self) -> str:
         # The name comes from the file: repr keeps control characters out of terminals.
         return f"{self.name!r} ({self.dtype}{list(self.shape)})"
+
+
+def as_strings(array: np.ndarray) -> np.ndarray:
+    """Text or bytes as a string tensor holds them."""
+    items = [item.encode() if isinstance(item, str) else bytes(memoryview(item)) for item in array.flat]
+    return np.array(items, STRING).reshape(array.shape)

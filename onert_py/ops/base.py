@@ -34,6 +34,7 @@ class Op:
     custom: ClassVar[bool]
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # required inputs, most inputs (None: any number)
     reads_only_shapes: ClassVar[bool] = False  # so it folds even when its inputs are not constant
+    foldable: ClassVar[bool] = True  # False where equal inputs may give different results
     onert_family: ClassVar[tuple[str, ...]] = ()  # the merged name that onert has for it since 2020
 
     def infer(self, *inputs: Any) -> Shape | list[Shape]:

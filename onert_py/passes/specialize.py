@@ -1,0 +1,105 @@
+"""Copies a graph for given input shapes: checks it, infers shapes and folds constants, all in one forward pass.
+
+The three depend on each other, since a folded constant may decide a later shape. Shapes in the file are not used.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from onert_py.errors import ModelError, OnertError
+from onert_py.ir.graph import Graph, Operation
+from onert_py.ir.inference import blame, infer, padded_inputs
+from onert_py.ir.operand import Operand, Shape
+from onert_py.ops.checks import DataDependentShape
+from onert_py.passes.dead_code import live_operations
+from onert_py.passes.folding import fold
+
+
+@dataclass
+class Specialized:
+    """Where a shape depends on data, `graph` is only the first stage of a run.
+
+    The `blocked` operations then run on the host, and `rest`, which is not yet specialized, gives the outputs.
+    """
+
+    graph: Graph
+    blocked: list[Operation] = field(default_factory=list)
+    rest: Graph | None = None
+
+
+def fresh(operand: Operand, shape: Shape | None = None) -> Operand:
+    """A computed tensor of the same type."""
+    return Operand(operand.name, operand.dtype, operand.shape if shape is None else shape, operand.quantization)
+
+
+class Tracer:
+    """Collects the operations that are left to run."""
+
+    def __init__(self) -> None:
+        self.operations: list[Operation] = []
+        self.blocked: list[Operation] = []  # their inputs' shapes are known, but not their outputs'
+        self.waiting: list[Operation] = []  # they follow a blocked one
+        self.unsized: set[Operand | None] = set()
+
+    def call(self, graph: Graph, arguments: Sequence[Operand]) -> list[Operand]:
+        """Adds a copy of the graph's operations, and returns its outputs."""
+        if len(arguments) != len(graph.inputs):
+            raise ModelError(f"a subgraph with {len(graph.inputs)} inputs is given {len(arguments)}")
+        values = dict(zip(graph.inputs, arguments))
+
+        def value(operand: Operand) -> Operand:
+            if operand in values:
+                return values[operand]
+            if operand.data is None:
+                raise ModelError(f"{operand} is used, but has no data and no earlier operator computes it")
+            return operand
+
+        for operation in graph.operations:
+            try:
+                inputs = [operand and value(operand) for operand in operation.inputs]
+                outputs = [fresh(output) for output in operation.outputs]
+                copy = Operation(operation.op, inputs, outputs, operation.index, operation.intermediates)
+                values.update(zip(operation.outputs, self.add(copy)))
+            except OnertError as error:
+                raise blame(operation, error) from error.__cause__
+        return [value(output) for output in graph.outputs]
+
+    def add(self, operation: Operation) -> list[Operand]:
+        """Takes over an operation whose outputs are fresh, and returns the operands that hold its results."""
+        operation.inputs = padded_inputs(operation.op, operation.inputs)
+        if not self.unsized.isdisjoint(operation.inputs):
+            self.waiting.append(operation)
+            self.unsized.update(operation.outputs)
+            return operation.outputs
+        try:
+            infer(operation)
+        except DataDependentShape:
+            self.blocked.append(operation)
+            self.unsized.update(operation.outputs)
+            return operation.outputs
+        if not fold(operation):
+            self.operations.append(operation)
+        return operation.outputs
+
+
+def _free_operands(operations: Sequence[Operation], outputs: Sequence[Operand]) -> list[Operand]:
+    """The run-time values that must be there before these operations can give these outputs."""
+    made = {output for operation in operations for output in operation.outputs}
+    used = [*(operand for operation in operations for operand in operation.inputs), *outputs]
+    return [operand for operand in dict.fromkeys(used) if operand and operand.data is None and operand not in made]
+
+
+def specialize(graph: Graph, shapes: Sequence[Shape]) -> Specialized:
+    tracer = Tracer()
+    inputs = [fresh(operand, shape) for operand, shape in zip(graph.inputs, shapes, strict=True)]
+    outputs = tracer.call(graph, inputs)
+    later = live_operations([*tracer.blocked, *tracer.waiting], outputs)
+    if not later:
+        return Specialized(Graph(inputs, outputs, live_operations(tracer.operations, outputs), graph.name))
+    handed_on, is_blocked = _free_operands(later, outputs), set(tracer.blocked)
+    first = Graph(inputs, handed_on, live_operations(tracer.operations, handed_on), graph.name)
+    waiting = [operation for operation in later if operation not in is_blocked]
+    rest = Graph(_free_operands(waiting, outputs), outputs, waiting, graph.name)
+    return Specialized(first, [operation for operation in later if operation in is_blocked], rest)
