@@ -43,18 +43,32 @@ def cached(key: tuple, make: Callable[[], Result]) -> Result:
 
     The key's repr must hold all that affects the result; the runtime's own source is added to it here.
     """
-    name = hashlib.sha256(repr((key, sys.version_info[:2], source_digest("onert_py"))).encode()).hexdigest()
-    path = folder() / (name + _SUFFIX)
-    try:
-        return _read(path)
-    except Exception as error:  # unpickling can raise anything, as after an upgrade of NumPy
-        _log.debug("cache miss for %s: %s", path, error)
-    result = make()
-    try:
-        _write(path, result)
-    except OSError as error:
-        _log.debug("cannot write %s: %s", path, error)
+    result = lookup(key)
+    if result is None:
+        result = make()
+        store(key, result)
     return result
+
+
+def lookup(key: tuple) -> Any:
+    """What is stored under `key`, or None."""
+    try:
+        return _read(_path(key))
+    except Exception as error:  # unpickling can raise anything, as after an upgrade of NumPy
+        _log.debug("cache miss: %s", error)
+        return None
+
+
+def store(key: tuple, result: object) -> None:
+    try:
+        _write(_path(key), result)
+    except OSError as error:
+        _log.debug("cannot write to the cache: %s", error)
+
+
+def _path(key: tuple) -> Path:
+    name = hashlib.sha256(repr((key, sys.version_info[:2], source_digest("onert_py"))).encode()).hexdigest()
+    return folder() / (name + _SUFFIX)
 
 
 def _read(path: Path) -> Any:
