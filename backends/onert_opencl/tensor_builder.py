@@ -1,0 +1,125 @@
+"""A partition's memory on an OpenCL device, and the copies to and from it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyopencl as cl
+
+from kernels_cl.devices import refuse_fork
+from kernels_cl.plan import Place, Plan
+from onert_py.backend.contract import Context, TensorBuilder
+from onert_py.errors import BackendError
+
+_FLAGS, _MAP = cl.mem_flags, cl.map_flags
+
+
+class _DriverErrors:
+    """Turns the driver's errors into ours."""
+
+    def __enter__(self) -> None:
+        refuse_fork("opencl")
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, cl.Error):
+            raise BackendError(f"OpenCL failed: {str(error)[:2000]}") from error
+
+
+driver_errors = _DriverErrors()
+
+
+class OpenClTensorBuilder(TensorBuilder["OpenClContext"]):
+    def __init__(self, plan: Plan, program: cl.Program) -> None:
+        self.plan, self.program, self.arena_bytes = plan.without_data(), program, plan.sizes["arena"]
+        self.driver_context = program.get_info(cl.program_info.CONTEXT)
+        queue = cl.CommandQueue(self.driver_context)
+        # A buffer each, since devices limit one buffer to a part of their memory.
+        self.constants = {
+            place: cl.Buffer(self.driver_context, _FLAGS.READ_ONLY, place.nbytes) for place in plan.constants
+        }
+        for place, data in plan.constants.items():
+            cl.enqueue_copy(queue, self.constants[place], _padded(data, place.nbytes))
+
+    def new_context(self) -> OpenClContext:
+        with driver_errors:
+            return OpenClContext(self)
+
+
+def _padded(data: np.ndarray, nbytes: int) -> np.ndarray:
+    raw = data.reshape(-1).view(np.uint8)
+    return raw if raw.size == nbytes else np.pad(raw, (0, nbytes - raw.size))
+
+
+class OpenClContext(Context):
+    """Inputs and outputs pass through host memory that the driver allocates.
+
+    Where the device shares the host's memory, the kernels work in it and nothing else is copied. Elsewhere it
+    stays mapped, as a page-locked staging area.
+    """
+
+    def __init__(self, tensors: OpenClTensorBuilder) -> None:
+        plan, context = tensors.plan, tensors.driver_context
+        self._plan, self.queue = plan, cl.CommandQueue(context)
+        self._unified = self.queue.device.host_unified_memory
+        self._pending: list[cl.Event] = []  # dropping the event of a copy would wait for it
+
+        def buffer(nbytes: int, flags: int = 0) -> cl.Buffer:
+            return cl.Buffer(context, _FLAGS.READ_WRITE | flags, max(nbytes, 16))
+
+        self._host = {space: buffer(plan.sizes[space], _FLAGS.ALLOC_HOST_PTR) for space in ("inputs", "outputs")}
+        self._blocks = dict(self._host) if self._unified else {space: buffer(plan.sizes[space]) for space in self._host}
+        self._staged = (
+            {} if self._unified else {space: self._map(space, _MAP.READ | _MAP.WRITE) for space in self._host}
+        )
+        self._blocks["arena"] = buffer(plan.sizes["arena"])
+        self._buffers: dict[Place, cl.Buffer] = dict(tensors.constants)
+        # What enqueue_nd_range_kernel takes. Arguments live in a kernel object, so each launch has its own.
+        self.launches: list[tuple[Any, ...]] = []
+        for launch in plan.launches:
+            kernel = cl.Kernel(tensors.program, launch.name)
+            for number, place in enumerate(launch.arguments):
+                kernel.set_arg(number, self._buffer(place))
+            self.launches.append((self.queue, kernel, (launch.blocks * launch.threads,), (launch.threads,)))
+        self._clear_status()
+
+    def _buffer(self, place: Place) -> cl.Buffer:
+        if place not in self._buffers:
+            self._buffers[place] = self._blocks[place.space].get_sub_region(place.offset, place.nbytes)
+        return self._buffers[place]
+
+    def _map(self, space: str, flags: int) -> np.ndarray:
+        return cl.enqueue_map_buffer(self.queue, self._host[space], flags, 0, (self._host[space].size,), np.uint8)[0]
+
+    def _clear_status(self) -> None:
+        cl.enqueue_copy(self.queue, self._blocks["outputs"], np.zeros(1, np.int32))
+
+    def copy_in(self, inputs: Sequence[Any]) -> None:
+        with driver_errors:
+            block: Any = self._map("inputs", _MAP.WRITE_INVALIDATE_REGION) if self._unified else self._staged["inputs"]
+            for array, port in zip(inputs, self._plan.inputs):
+                np.copyto(port.view(block), array)
+            if self._unified:
+                block.base.release(self.queue)
+            else:
+                self._pending.append(cl.enqueue_copy(self.queue, self._blocks["inputs"], block, is_blocking=False))
+
+    def copy_out(self) -> list[Any]:
+        with driver_errors:
+            block: Any = self._map("outputs", _MAP.READ) if self._unified else self._staged["outputs"]
+            if not self._unified:
+                cl.enqueue_copy(self.queue, block, self._blocks["outputs"])
+                self._pending.clear()
+            code = self._plan.status.view(block)[0]
+            outputs = [port.view(block).copy() for port in self._plan.outputs]
+            if self._unified:
+                block.base.release(self.queue)
+            if code:
+                self._clear_status()
+                self._plan.raise_fault(code)
+            return outputs
+
+    def synchronize(self) -> None:
+        with driver_errors:
+            self.queue.finish()

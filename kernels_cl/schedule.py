@@ -1,0 +1,66 @@
+"""From a partition to its kernels, and from a kernel to the tiles that can run it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable
+from dataclasses import replace
+
+from kernels_cl.contract_choice import contract_tiles
+from kernels_cl.contract_hooks import with_weight_sums
+from kernels_cl.elementwise import LONGEST_UNROLLED_WINDOW, map_tiles, written_out
+from kernels_cl.reduce import reduce_tiles
+from kernels_cl.source import Setting
+from kernels_cl.target import Target
+from kernels_cl.tile import Tile
+from onert_py.ir.graph import Graph
+from onert_py.lowering.expr import FLOAT32, walk
+from onert_py.lowering.forms import Contract, Depthwise, Kernel, Reduce, Template, Tensor, View
+from onert_py.lowering.fusion import FusionPolicy
+from onert_py.lowering.program import Program, lower
+
+# In the time of one launch, a multiprocessor does about this many instructions' worth of useful work.
+LAUNCH_COST_PER_UNIT = 20_000
+
+
+def _can_load(kernel: Template, view: View) -> bool:
+    """Scattered loads cost less than a kernel that gathers them only if few tiles repeat them."""
+    repeats = kernel.shape[3] if view is kernel.source else kernel.shape[1] * kernel.shape[2]
+    return view.tensor is not None or view.is_contiguous(4) or (isinstance(kernel, Contract) and repeats <= 128)
+
+
+def _halves(program: Program) -> set[Tensor]:
+    """What templates read and write carries most of the traffic. What a reduction sums up stays exact."""
+    operands, results, summed = set(), set(), set()
+    for kernel in program.kernels:
+        operands |= {e.attr.tensor for e in walk(*(view.value for view in kernel.views)) if e.op == "load"}
+        if isinstance(kernel, Template):
+            results.add(kernel.out.tensor)
+        elif isinstance(kernel, Reduce):
+            summed.update(kernel.reads)
+    inner = (operands | (results - summed)) - {*program.inputs, *program.outputs}
+    return {tensor for tensor in inner if tensor.dtype == FLOAT32 and tensor.data is None}
+
+
+def schedule(graph: Graph, target: Target) -> tuple[Program, Setting]:
+    """The program with one kernel for each launch."""
+    program = lower(graph, FusionPolicy(LAUNCH_COST_PER_UNIT * target.units, _can_load))
+    setting = Setting(target, _halves(program) if target.fp16 else (), program.faults)
+    kernels: list[Kernel] = []
+    for kernel in program.kernels:
+        if isinstance(kernel, Contract):
+            kernels += with_weight_sums(kernel)
+        elif isinstance(kernel, Depthwise) and math.prod(kernel.window.size) > LONGEST_UNROLLED_WINDOW:
+            kernels.append(written_out(kernel, setting))
+        else:
+            kernels.append(kernel)
+    return replace(program, kernels=kernels), setting
+
+
+def tiles(kernel: Kernel, setting: Setting) -> Iterable[Tile]:
+    """All that can run the kernel on the target, the likely best first."""
+    if isinstance(kernel, Contract):
+        return contract_tiles(kernel, setting)
+    if isinstance(kernel, Reduce):
+        return reduce_tiles(kernel, setting)
+    return map_tiles(kernel, setting)
