@@ -1,0 +1,50 @@
+"""The `jit` backend: native code for the CPU, generated through LLVM."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+
+from onert_jit.target import choose_target
+from onert_py.backend.contract import Config, Device, KernelGenerator
+
+# More threads than this seldom help one inference, and each costs every meeting some time.
+MOST_DEFAULT_THREADS = 8
+_CGROUP = Path("/sys/fs/cgroup")
+_QUOTA_FILES = (["cpu.max"], ["cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us"])  # cgroup v2, v1
+
+
+def usable_cores() -> int:
+    """What the affinity mask and a container's quota allow."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    for names in _QUOTA_FILES:
+        with contextlib.suppress(OSError, ValueError):  # no such files, or a quota of "max"
+            quota, period = (int(word) for name in names for word in (_CGROUP / name).read_text().split())
+            if quota > 0:
+                cores = min(cores, math.ceil(quota / period))
+    return cores
+
+
+class JitConfig(Config):
+    id = "jit"
+
+    def initialize(self) -> str | None:
+        if os.name != "posix":
+            return "it runs only on Linux and macOS"
+        try:
+            from onert_jit import native
+        except (ImportError, OSError) as error:
+            return f"llvmlite cannot be loaded ({error}); install it with `pip install llvmlite`"
+        name, features = native.host_processor()
+        self.target = choose_target(name, features)
+        self.device = Device(f"{name} ({self.target.name})")
+        return None
+
+    def kernel_generator(self) -> KernelGenerator:
+        from onert_jit.kernel_generator import JitKernelGenerator
+        from onert_jit.runtime import MOST_THREADS
+
+        threads = self.options.threads or min(usable_cores(), MOST_DEFAULT_THREADS)
+        return JitKernelGenerator(self.target, min(threads, MOST_THREADS))

@@ -1,0 +1,233 @@
+"""Convolutions and matrix products: register tiles over weights that are packed in the order of their use."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from onert_jit.builder import Value, kind_of, literal
+from onert_jit.image import Image
+from onert_jit.pixels import Pixel, Walk, finish
+from onert_jit.step import Step, Writer
+from onert_jit.target import INT8, UINT8, Target
+from onert_jit.tiles import Problem, choose_tile, dot_for
+from onert_py.lowering.build import At, define, load_or
+from onert_py.lowering.expr import FLOAT32, Expr, guard, within
+from onert_py.lowering.forms import Contract, Kernel, Tensor, constant
+from onert_py.lowering.index import Index, unravel
+
+LEVEL1_WEIGHTS = 24 << 10  # more bytes than this would not stay in the first cache beside the source
+UNROLLED_PRODUCTS = 48  # instructions per turn of the inner loop
+
+
+class ContractPlan:
+    """A window is a few runs of neighbouring source elements, and each step of the tile takes `unit` from one."""
+
+    def __init__(self, kernel: Contract, target: Target) -> None:
+        self.kernel, self.target, self.dot = kernel, target, dot_for(kernel, target)
+        self.groups, self.channels, tap_rows, tap_columns, depth = kernel.weights.shape
+        (_, height, width, pitch), window = kernel.source.shape, kernel.window
+        if pitch == depth and window.dilation[1] == 1:
+            self.taps, self.run = (tap_rows, 1), tap_columns * depth
+        else:
+            self.taps, self.run = (tap_rows, tap_columns), depth
+        self.tap_strides = window.dilation[0] * width * pitch, window.dilation[1] * pitch
+
+        # Signed bytes cannot hold weights less any zero point. What is left over multiplies the source's sum.
+        self.weights_shift = kernel.weights_zero
+        if self.dot.weights == INT8:
+            self.weights_shift = 128 if kernel.weights.dtype == UINT8 else 0
+        self.leftover = kernel.weights_zero - self.weights_shift
+
+        batch, rows, columns, _ = kernel.shape
+        is_even = (rows == 1 or width * window.stride[0] == columns * window.stride[1]) and (
+            batch == 1 or height * width == rows * columns * window.stride[1]
+        )
+        sizes = (batch, rows, columns), self.channels, math.prod(self.taps), self.run
+        self.tile = choose_tile(Problem(*sizes, self.groups > 1, is_even, int(self.leftover != 0)), self.dot, target)
+        self.walk = Walk(kernel, self.tile.segment, self.tile.pixels)
+        self.unit = self.dot.depth * self.tile.fold
+        self.steps = -(-self.run // self.unit)
+        self.width = self.tile.vectors * target.lanes // self.tile.fold  # channels of a block
+        self.blocks = -(-self.channels // self.width)
+        self.packing: Kernel | None = None  # for weights that are not constant
+        self.weights, self.bias = self._packed()
+
+    def _packed(self) -> tuple[Tensor, Tensor]:
+        kernel, runs, data = self.kernel, math.prod(self.taps), self.kernel.weights.data
+        shape = self.groups, self.blocks, runs, self.steps, self.width, self.unit
+        bias = np.zeros(self.blocks * self.width, kernel.bias.dtype)
+        bias[: self.channels] = kernel.bias
+        if data is None:
+            packed = define(shape, self.dot.weights, self._packed_element)
+            self.packing = packed.kernel
+            return packed, constant(bias)
+        data = data.reshape(self.groups, self.channels, runs, self.run)
+        if data.dtype != FLOAT32:
+            data = data.astype(np.int16) - self.weights_shift
+        if kernel.source_zero:
+            totals = data.sum((0, 2, 3), np.int64) - self.leftover * runs * self.run
+            bias[: self.channels] -= (kernel.source_zero * totals).astype(np.int32)
+        padded = np.zeros(
+            (self.groups, self.blocks * self.width, runs, self.steps * self.unit), self._stored_type(data)
+        )
+        padded[:, : self.channels, :, : self.run] = data
+        split = padded.reshape(self.groups, self.blocks, self.width, runs, self.steps, self.unit)
+        return constant(np.ascontiguousarray(split.transpose(0, 1, 3, 4, 2, 5))), constant(bias)
+
+    def _stored_type(self, data: np.ndarray) -> np.dtype:
+        """Weights that are used only once or twice are limited by memory, so they stay narrow if that loses nothing."""
+        if math.prod(self.kernel.shape[:3]) > 2 * self.groups or data.nbytes < LEVEL1_WEIGHTS:
+            return self.dot.weights
+        narrow = np.dtype("float16") if data.dtype == FLOAT32 and self.target.widens_halves else INT8
+        with np.errstate(all="ignore"):
+            fits = all(np.array_equal(part.astype(narrow), part) for part in (data[0, 0], data))
+        return narrow if fits and (narrow.kind == "f") == (data.dtype == FLOAT32) else self.dot.weights
+
+    def _packed_element(self, at: At) -> Expr:
+        group, block, run, step, channel, part = at
+        weights, k = self.kernel.weights, step * self.unit + part
+        tap = unravel(run * self.run + k, weights.shape[2:])
+        value = load_or(weights, (group, block * self.width + channel, *tap), self.weights_shift)
+        return guard(within(k, 0, self.run), value - self.weights_shift, 0)
+
+    def generate(self, writer: Writer) -> Step:
+        kernel, nbytes = self.kernel, self.weights.size // self.groups * self.weights.dtype.itemsize
+        source_bytes = math.prod(kernel.source.shape) * kernel.source.dtype.itemsize
+        blocks_outside = nbytes > LEVEL1_WEIGHTS and self.blocks > 1 and self.groups == 1
+        for pixels, block, count in self._tiles(writer, blocks_outside):
+            self._tile(writer, pixels, block, count)
+        facts = self.walk.facts()
+        rows_in_cache = max(facts["rows"] * (self.target.level2_bytes // 3) // source_bytes, 1)
+        (height, width), depth = kernel.window.size, kernel.weights.shape[4]
+        return writer.finished(
+            name=f"contract {height}x{width}x{depth} to {'x'.join(map(str, kernel.shape))}",
+            blocks=self.blocks,
+            cycles=self.tile.cycles + nbytes / 24,
+            rows_per_call=rows_in_cache if blocks_outside else None,
+            prefers_blocks=nbytes > source_bytes + kernel.size * kernel.out.tensor.dtype.itemsize,
+            multiply_adds=kernel.size * height * width * depth,
+            **facts,
+        )
+
+    def _tiles(self, writer: Writer, blocks_outside: bool) -> Iterator[tuple[list[Pixel], Index, int]]:
+        """Small weights all pass by each tile of pixels. Of large ones, a block stays while the pixels pass by."""
+        walk = self.walk
+        if blocks_outside:
+            for block, count in writer.blocks(self.channels, self.width, True):
+                with walk.each_segment(writer) as segment, walk.each_tile(writer, segment) as pixels:
+                    yield pixels, block, count
+        else:
+            with walk.each_segment(writer) as segment, walk.each_tile(writer, segment) as pixels:
+                for block, count in writer.blocks(self.channels, self.width, True):
+                    yield pixels, block, count
+
+    def _tile(self, writer: Writer, pixels: list[Pixel], block: Index, count: int) -> None:
+        kernel, lanes, fold = self.kernel, self.target.lanes, self.tile.fold
+        kind, vectors = kind_of(kernel.bias.dtype), -(-count * fold // lanes)
+        source = kernel.source.tensor
+        assert source is not None
+
+        def bias(vector: int) -> Value:
+            first = block * self.width + vector * lanes // fold
+            return writer.load(writer.pinned(writer.address(self.bias, first)), kind, lanes // fold)
+
+        zero = literal(0, kind, lanes)
+        row = [bias(vector) if fold == 1 else zero for vector in range(vectors)] + [zero] * (self.leftover != 0)
+        sums = row * len(pixels)
+        starts = [writer.address(source, self.walk.window_start(pixel)) for pixel in pixels]
+        step_size = self.width * self.unit
+        run_size = self.steps * step_size
+        first_weight = ((pixels[0][0] % self.groups) * self.blocks + block) * math.prod(self.taps) * run_size
+
+        # Past a run's end the weights are zero. Integers in the arena may be read there, but a float could be NaN.
+        is_exact = self.run % self.unit and (source.dtype == FLOAT32 or self.leftover or not isinstance(source, Image))
+        whole_steps = self.steps - bool(is_exact)
+        unrolled = max(UNROLLED_PRODUCTS // (len(sums) * (1 if self.dot.accumulates else 2)), 1)
+        turns = whole_steps // unrolled if whole_steps > 2 * unrolled else 0
+        turns, unrolled = (turns, unrolled) if turns else (0, 0)
+        with (
+            writer.loop(0, self.taps[0], self.taps[0], sums) as tap_y,
+            writer.loop(0, self.taps[1], self.taps[1], sums) as tap_x,
+        ):
+            tap = tap_y * self.tap_strides[0] + tap_x * self.tap_strides[1]
+            weights = first_weight + (tap_y * self.taps[1] + tap_x) * run_size
+
+            def steps(first: Index, number: int, taken: int = self.unit) -> None:
+                at = writer.pinned(writer.address(self.weights, weights + first * step_size))
+                offset = (tap + first * self.unit) * source.dtype.itemsize
+                for k in range(number):
+                    columns = [
+                        self._column(writer, at, k * step_size + v * lanes * self.dot.depth) for v in range(vectors)
+                    ]
+                    if self.leftover:
+                        columns.append(literal(1, "i8", 4 * lanes))
+                    for p, start in enumerate(starts):
+                        address = writer.offset(start, offset + k * self.unit * source.dtype.itemsize)
+                        x = self._broadcast(writer, writer.pinned(address), taken)
+                        for v, column in enumerate(columns, p * len(row)):
+                            sums[v] = self._multiply_add(writer, x, column, sums[v])
+
+            if turns:
+                with writer.loop(0, turns, turns, sums) as turn:
+                    steps(turn * unrolled, unrolled)
+            steps(Index.of(turns * unrolled), whole_steps - turns * unrolled)
+            if is_exact:
+                steps(Index.of(whole_steps), 1, self.run % self.unit)
+
+        for p, pixel in enumerate(pixels):
+            own = sums[p * len(row) : (p + 1) * len(row)]
+            if self.leftover:
+                correction = writer.binary("mul", own.pop(), -self.leftover)
+                own = [writer.add(total, correction) for total in own]
+            if fold > 1:
+                own = [writer.add(self._folded(writer, total), bias(v)) for v, total in enumerate(own)]
+            finish(kernel, writer, pixel, block * self.width, count, own)
+
+    def _folded(self, writer: Writer, total: Value) -> Value:
+        while total.lanes > self.target.lanes // self.tile.fold:
+            half = total.lanes // 2
+            # With one channel in the vector any lanes may meet, and halves are the cheapest to bring together.
+            parts = (
+                (range(half), range(half, 2 * half))
+                if self.tile.fold == self.target.lanes
+                else (range(k, 2 * half, 2) for k in (0, 1))
+            )
+            total = writer.add(*(writer.shuffle(total, part) for part in parts))
+        return total
+
+    def _column(self, writer: Writer, pointer: Value, element: int) -> Value:
+        stored = self.weights.dtype
+        value = writer.load(
+            writer.offset(pointer, element * stored.itemsize), kind_of(stored), self.target.lanes * self.dot.depth
+        )
+        return writer.convert("fpext" if stored.kind == "f" else "sext", value, kind_of(self.dot.weights))
+
+    def _broadcast(self, writer: Writer, address: Value, taken: int) -> Value:
+        """`taken` source elements, filled up to a unit with zeros, and repeated across a vector."""
+        kind, total = kind_of(self.dot.source), self.target.lanes * self.dot.depth
+        nbytes = self.unit * self.dot.source.itemsize
+        if taken == self.unit > 1 and nbytes <= 8:  # as one number, which the processor broadcasts as it loads
+            repeated = writer.splat(writer.load(address, f"i{8 * nbytes}"), total // self.unit)
+            return writer.convert("bitcast", repeated, kind, total)
+        order = [min(lane % self.unit, taken) for lane in range(total)]
+        return writer.shuffle(writer.load(address, kind, taken), order, literal(0, kind, taken))
+
+    def _multiply_add(self, writer: Writer, x: Value, weights: Value, total: Value) -> Value:
+        dot, lanes = self.dot, self.target.lanes
+        if dot.source == FLOAT32:
+            return writer.multiply_add(x, weights, total)
+        if dot.intrinsic is None:
+            products = writer.binary(
+                "mul", writer.resize(x, "i32", dot.source.kind == "i"), writer.resize(weights, "i32")
+            )
+            for k in range(dot.depth):
+                total = writer.add(total, writer.shuffle(products, range(k, products.lanes, dot.depth)))
+            return total
+        if not dot.accumulates:
+            return writer.add(total, writer.call(dot.intrinsic, "i32", lanes, x, weights))
+        if "x86" in dot.intrinsic:  # the signature that every LLVM version accepts
+            x, weights = (writer.convert("bitcast", value, "i32", lanes) for value in (x, weights))
+        return writer.call(dot.intrinsic, "i32", lanes, total, x, weights)

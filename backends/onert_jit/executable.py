@@ -1,0 +1,37 @@
+"""A compiled partition as the disk cache holds it: nothing here depends on an address."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+ALIGNMENT = 64
+# The base pointers of a context. The inputs and then the outputs follow, one each.
+ARENA, CONSTANTS, FIRST_ARRAY = range(3)
+RUNTIME_FUNCTIONS = ("fill", "move")  # numbered ahead of the partition's own
+# The words of a call record. One word per tensor follows: its offset, above BASE_BITS that select a base pointer.
+FUNCTION, LENGTH, ROUNDS_DOWN, FIRST_ROW, STOP_ROW, FIRST_BLOCK, STOP_BLOCK, TENSORS = range(8)
+BASE_BITS = 24
+
+
+class StageInfo(NamedTuple):
+    name: str
+    operations: tuple[int, ...]
+    start: int  # in the table
+    multiply_adds: int
+    nbytes: int  # of the tensors that it reads and writes
+
+
+@dataclass
+class Executable:
+    code: bytes
+    function_count: int
+    table: np.ndarray  # see runtime.py
+    function_words: np.ndarray  # positions in the table that hold a function's number in place of its address
+    stages: list[StageInfo]
+    constants: list[tuple[int, np.ndarray]]  # with their offsets
+    constant_bytes: int
+    arena_bytes: int
+    faults: list[str]

@@ -1,0 +1,74 @@
+"""LLVM: from text to object code, and from object code to addresses."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import llvmlite
+import llvmlite.binding as llvm
+
+from onert_jit.target import Target
+
+_serials = itertools.count()
+
+
+def compiler_version() -> str:
+    return str(llvmlite.__version__)
+
+
+def host_triple() -> str:
+    return str(llvm.get_process_triple())
+
+
+def host_processor() -> tuple[str, set[str]]:
+    """Its LLVM name and its features."""
+    features = {"neon"} if host_triple().startswith(("aarch64", "arm64")) else set()
+    with contextlib.suppress(RuntimeError):  # LLVM cannot ask every system
+        features |= {name for name, present in llvm.get_host_cpu_features().items() if present}
+    return llvm.get_host_cpu_name(), features
+
+
+@functools.cache
+def _machine(triple: str) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    # Level 1 gives code as fast as the higher ones do, since the text is already as it should be.
+    return llvm.Target.from_triple(triple).create_target_machine(opt=1, reloc="pic", codemodel="small")
+
+
+def module_text(bodies: Iterable[str], declarations: Iterable[str], target: Target) -> str:
+    """Function k of the module is named `kernel{k}`."""
+    functions = (f"define void @kernel{k}(ptr %bases, ptr %call) #0 {{\n{body}\n}}" for k, body in enumerate(bodies))
+    features = ",".join(f"+{feature}" for feature in target.features)
+    attributes = f'"target-features"="{features}" "tune-cpu"="{target.tuning}" "min-legal-vector-width"="512"'
+    return "\n".join([*sorted(declarations), *functions, f"attributes #0 = {{ nounwind {attributes} }}"])
+
+
+def compile_module(text: str, triple: str) -> bytes:
+    machine = _machine(triple)
+    # A context of its own takes the module's types and constants with it when it goes.
+    with llvm.create_context() as context, llvm.parse_assembly(text, context) as module:
+        module.triple, module.data_layout = triple, str(machine.target_data)
+        module.verify()
+        return bytes(machine.emit_object(module))
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler()
+
+
+def load(code: bytes, names: Iterable[str], imports: Mapping[str, int | None] | None = None) -> Mapping[str, int]:
+    """Addresses by name, which stay valid as long as the result is kept."""
+    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    for name, address in (imports or {}).items():
+        library.import_symbol(name, address)
+    for name in names:
+        library.export_symbol(name)
+    return library.link(_linker(), f"onert{next(_serials)}")

@@ -1,0 +1,367 @@
+"""The native code that every partition shares: it walks a table of calls, and hands tasks to worker threads.
+
+A table is 64-bit words. A stage is its number of tasks, then the distance in words to the next stage and to each task.
+A task is call records (see executable.py) ending in a zero. A task that no worker takes in time is run by the caller, so a
+result never waits for a thread that is asleep, short of a core, or busy with another context.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import functools
+import mmap
+import os
+
+from onert_jit import native
+from onert_jit.executable import BASE_BITS, FIRST_BLOCK, FIRST_ROW, LENGTH, ROUNDS_DOWN, STOP_BLOCK, STOP_ROW, TENSORS
+from onert_py.cache import cached, source_digest
+
+MOST_THREADS = 256
+SPINS = 6000  # pauses before a thread sleeps: a few hundred microseconds
+# The words of a context. Its base pointers follow: the arena, the constants, the inputs and the outputs.
+TABLE, POOL, ARRAYS, BASES = range(4)
+_SLOT_BYTES = 128
+_PYTHON_FUNCTIONS = (
+    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyTuple_GetItem", "PyThread_start_new_thread"),
+    *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock"),
+)
+
+_SOURCE = """
+; One per worker. The state is 0 when idle, 1 when a task is posted and 2 while it runs. Slot 0's state locks the pool.
+%slot = type {{ i32, ptr, ptr, %bell, %bell, [{padding} x i8] }}  ; state, bases, task, the worker's bell, the caller's
+%bell = type {{ i32, ptr }}  ; whether someone sleeps, and the lock that they sleep on
+
+declare ptr @PyEval_SaveThread()
+declare void @PyEval_RestoreThread(ptr)
+declare ptr @PyTuple_GetItem(ptr, i64)
+declare i64 @PyThread_start_new_thread(ptr, ptr)
+declare ptr @PyThread_allocate_lock()
+declare i32 @PyThread_acquire_lock(ptr, i32)
+declare void @PyThread_release_lock(ptr)
+declare i32 @sched_yield()
+
+define internal i64 @word(ptr %record, i64 %position) alwaysinline {{
+  %at = getelementptr i64, ptr %record, i64 %position
+  %word = load i64, ptr %at
+  ret i64 %word
+}}
+
+define internal ptr @tensor(ptr %bases, ptr %call) alwaysinline {{
+  %word = call i64 @word(ptr %call, i64 {TENSORS})
+  %which = and i64 %word, {base_mask}
+  %offset = ashr i64 %word, {BASE_BITS}
+  %at = getelementptr ptr, ptr %bases, i64 %which
+  %base = load ptr, ptr %at
+  %tensor = getelementptr i8, ptr %base, i64 %offset
+  ret ptr %tensor
+}}
+
+define void @fill(ptr %bases, ptr %call) {{
+entry:
+  %first = call ptr @tensor(ptr %bases, ptr %call)
+  %bytes = call i64 @word(ptr %call, i64 {FIRST_ROW})
+  %repeats = call i64 @word(ptr %call, i64 {STOP_ROW})
+  %stride = call i64 @word(ptr %call, i64 {FIRST_BLOCK})
+  %wide = call i64 @word(ptr %call, i64 {STOP_BLOCK})
+  %byte = trunc i64 %wide to i8
+  br label %strip
+strip:
+  %k = phi i64 [0, %entry], [%next, %strip]
+  %offset = mul i64 %k, %stride
+  %at = getelementptr i8, ptr %first, i64 %offset
+  call void @llvm.memset(ptr %at, i8 %byte, i64 %bytes, i1 false)
+  %next = add i64 %k, 1
+  %more = icmp slt i64 %next, %repeats
+  br i1 %more, label %strip, label %done
+done:
+  ret void
+}}
+
+define void @move(ptr %bases, ptr %call) {{
+  %to = call ptr @tensor(ptr %bases, ptr %call)
+  %bytes = call i64 @word(ptr %call, i64 {FIRST_ROW})
+  %distance = call i64 @word(ptr %call, i64 {STOP_ROW})
+  %from = getelementptr i8, ptr %to, i64 %distance
+  call void @llvm.memmove(ptr %to, ptr %from, i64 %bytes, i1 false)
+  ret void
+}}
+
+; The closing zero is followed by a zero for ROUNDS_DOWN, which restores the rounding mode.
+define void @run_task(ptr %bases, ptr %first) noinline {{
+entry:
+  br label %next
+next:
+  %call = phi ptr [%first, %entry], [%following, %run]
+  %was_down = phi i64 [0, %entry], [%down, %run]
+  %down = call i64 @word(ptr %call, i64 {ROUNDS_DOWN})
+  %same = icmp eq i64 %down, %was_down
+  br i1 %same, label %ready, label %change
+change:
+  %is_down = trunc i64 %down to i1
+  %mode = select i1 %is_down, i32 3, i32 1
+  call void @llvm.set.rounding(i32 %mode)
+  br label %ready
+ready:
+  %function = load ptr, ptr %call
+  %ends = icmp eq ptr %function, null
+  br i1 %ends, label %done, label %run
+run:
+  call void %function(ptr %bases, ptr %call)
+  %length = call i64 @word(ptr %call, i64 {LENGTH})
+  %following = getelementptr i64, ptr %call, i64 %length
+  br label %next
+done:
+  ret void
+}}
+
+; Returns once the state is %wanted.
+define internal void @await(ptr %state, i32 %wanted, ptr %bell) {{
+entry:
+  br label %look
+look:
+  %spins = phi i32 [0, %entry], [%more, %pause], [%more, %yield], [0, %sleep], [0, %cancel]
+  %now = load atomic i32, ptr %state acquire, align 4
+  %arrived = icmp eq i32 %now, %wanted
+  br i1 %arrived, label %done, label %pause
+pause:
+  {pause}
+  %more = add i32 %spins, 1
+  %low = and i32 %more, 255
+  %goes_on = icmp ne i32 %low, 0
+  br i1 %goes_on, label %look, label %yield
+yield:  ; the thread that we wait for may need this core
+  call i32 @sched_yield()
+  %patient = icmp slt i32 %more, {SPINS}
+  br i1 %patient, label %look, label %announce
+announce:
+  store atomic i32 1, ptr %bell seq_cst, align 4
+  %last = load atomic i32, ptr %state seq_cst, align 4
+  %just_arrived = icmp eq i32 %last, %wanted
+  br i1 %just_arrived, label %cancel, label %sleep
+cancel:  ; if the bell has been rung meanwhile, its lock must be taken again
+  %flag = atomicrmw xchg ptr %bell, i32 0 seq_cst
+  %unrung = trunc i32 %flag to i1
+  br i1 %unrung, label %look, label %sleep
+sleep:
+  %lock_at = getelementptr %bell, ptr %bell, i64 0, i32 1
+  %lock = load ptr, ptr %lock_at
+  call i32 @PyThread_acquire_lock(ptr %lock, i32 1)
+  br label %look
+done:
+  ret void
+}}
+
+; Sets the state and wakes whoever sleeps on it.
+define internal void @announce(ptr %state, i32 %value, ptr %bell) {{
+  store atomic i32 %value, ptr %state seq_cst, align 4
+  %flag = atomicrmw xchg ptr %bell, i32 0 seq_cst
+  %sleeps = trunc i32 %flag to i1
+  br i1 %sleeps, label %ring, label %done
+ring:
+  %lock_at = getelementptr %bell, ptr %bell, i64 0, i32 1
+  %lock = load ptr, ptr %lock_at
+  call void @PyThread_release_lock(ptr %lock)
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @work(ptr %slot) {{
+entry:
+  %bases_at = getelementptr %slot, ptr %slot, i64 0, i32 1
+  %task_at = getelementptr %slot, ptr %slot, i64 0, i32 2
+  %own_bell = getelementptr %slot, ptr %slot, i64 0, i32 3
+  %callers_bell = getelementptr %slot, ptr %slot, i64 0, i32 4
+  br label %wait
+wait:
+  call void @await(ptr %slot, i32 1, ptr %own_bell)
+  %claim = cmpxchg ptr %slot, i32 1, i32 2 acquire monotonic
+  %claimed = extractvalue {{i32, i1}} %claim, 1
+  br i1 %claimed, label %run, label %wait
+run:
+  %bases = load ptr, ptr %bases_at
+  %task = load ptr, ptr %task_at
+  call void @run_task(ptr %bases, ptr %task)
+  call void @announce(ptr %slot, i32 0, ptr %callers_bell)
+  br label %wait
+}}
+
+define internal i1 @make_bell(ptr %bell) {{
+  %lock = call ptr @PyThread_allocate_lock()
+  %lock_at = getelementptr %bell, ptr %bell, i64 0, i32 1
+  store ptr %lock, ptr %lock_at
+  %taken = call i32 @PyThread_acquire_lock(ptr %lock, i32 0)
+  %made = trunc i32 %taken to i1
+  ret i1 %made
+}}
+
+define internal void @post(ptr %slot, ptr %bases, ptr %task) {{
+  %workers_bell = getelementptr %slot, ptr %slot, i64 0, i32 3
+  %lock_at = getelementptr %bell, ptr %workers_bell, i64 0, i32 1
+  %lock = load ptr, ptr %lock_at
+  %is_new = icmp eq ptr %lock, null
+  br i1 %is_new, label %start, label %post
+start:
+  %own_bell = getelementptr %slot, ptr %slot, i64 0, i32 4
+  call i1 @make_bell(ptr %workers_bell)
+  call i1 @make_bell(ptr %own_bell)
+  call i64 @PyThread_start_new_thread(ptr @work, ptr %slot)
+  br label %post
+post:
+  %bases_at = getelementptr %slot, ptr %slot, i64 0, i32 1
+  %task_at = getelementptr %slot, ptr %slot, i64 0, i32 2
+  store ptr %bases, ptr %bases_at
+  store ptr %task, ptr %task_at
+  call void @announce(ptr %slot, i32 1, ptr %workers_bell)
+  ret void
+}}
+
+; Runs the slot's task if its worker has not started it.
+define internal void @take_back(ptr %slot, ptr %bases, ptr %task) {{
+  %claim = cmpxchg ptr %slot, i32 1, i32 0 acquire monotonic
+  %claimed = extractvalue {{i32, i1}} %claim, 1
+  br i1 %claimed, label %run, label %done
+run:
+  call void @run_task(ptr %bases, ptr %task)
+  br label %done
+done:
+  ret void
+}}
+
+define internal void @join(ptr %slot, ptr %bases, ptr %task) {{
+  %own_bell = getelementptr %slot, ptr %slot, i64 0, i32 4
+  call void @await(ptr %slot, i32 0, ptr %own_bell)
+  ret void
+}}
+
+define internal void @run_alone(ptr %slot, ptr %bases, ptr %task) {{
+  call void @run_task(ptr %bases, ptr %task)
+  ret void
+}}
+
+define internal void @for_tasks(ptr %action, ptr %pool, ptr %bases, ptr %stage, i64 %first, i64 %stop) alwaysinline {{
+entry:
+  br label %task
+task:
+  %k = phi i64 [%first, %entry], [%next, %task]
+  %slot = getelementptr %slot, ptr %pool, i64 %k
+  %position = add i64 %k, 2
+  %distance = call i64 @word(ptr %stage, i64 %position)
+  %calls = getelementptr i64, ptr %stage, i64 %distance
+  call void %action(ptr %slot, ptr %bases, ptr %calls)
+  %next = add i64 %k, 1
+  %more = icmp slt i64 %next, %stop
+  br i1 %more, label %task, label %done
+done:
+  ret void
+}}
+
+define void @run_stage(ptr %context, ptr %stage) noinline {{
+  %bases = getelementptr i64, ptr %context, i64 {BASES}
+  %pool_at = getelementptr i64, ptr %context, i64 {POOL}
+  %pool = load ptr, ptr %pool_at
+  %tasks = load i64, ptr %stage
+  %is_shared = icmp sgt i64 %tasks, 1
+  br i1 %is_shared, label %lock, label %alone
+lock:
+  %claim = cmpxchg ptr %pool, i32 0, i32 1 acquire monotonic
+  %claimed = extractvalue {{i32, i1}} %claim, 1
+  br i1 %claimed, label %together, label %alone
+together:
+  call void @for_tasks(ptr @post, ptr %pool, ptr %bases, ptr %stage, i64 1, i64 %tasks)
+  call void @for_tasks(ptr @run_alone, ptr %pool, ptr %bases, ptr %stage, i64 0, i64 1)
+  call void @for_tasks(ptr @take_back, ptr %pool, ptr %bases, ptr %stage, i64 1, i64 %tasks)
+  call void @for_tasks(ptr @join, ptr %pool, ptr %bases, ptr %stage, i64 1, i64 %tasks)
+  store atomic i32 0, ptr %pool release, align 4
+  ret void
+alone:
+  call void @for_tasks(ptr @run_alone, ptr %pool, ptr %bases, ptr %stage, i64 0, i64 %tasks)
+  ret void
+}}
+
+; Points the context at a tuple of NumPy arrays. The caller holds the GIL.
+define void @attach(ptr %context, ptr %arrays) {{
+entry:
+  %count = call i64 @word(ptr %context, i64 {ARRAYS})
+  %pointers = getelementptr ptr, ptr %context, i64 {first_array}
+  br label %array
+array:
+  %k = phi i64 [0, %entry], [%next, %array]
+  %object = call ptr @PyTuple_GetItem(ptr %arrays, i64 %k)
+  %data_at = getelementptr i8, ptr %object, i64 {data_offset}
+  %data = load ptr, ptr %data_at
+  %pointer = getelementptr ptr, ptr %pointers, i64 %k
+  store ptr %data, ptr %pointer
+  %next = add i64 %k, 1
+  %more = icmp slt i64 %next, %count
+  br i1 %more, label %array, label %done
+done:
+  ret void
+}}
+
+; A whole run, which returns the status word and clears it.
+define i32 @run(ptr %context, ptr %arrays) {{
+entry:
+  call void @attach(ptr %context, ptr %arrays)
+  %thread = call ptr @PyEval_SaveThread()
+  %table = load ptr, ptr %context
+  br label %next
+next:
+  %stage = phi ptr [%table, %entry], [%following, %next]
+  call void @run_stage(ptr %context, ptr %stage)
+  %length = call i64 @word(ptr %stage, i64 1)
+  %following = getelementptr i64, ptr %stage, i64 %length
+  %tasks = load i64, ptr %following
+  %more = icmp ne i64 %tasks, 0
+  br i1 %more, label %next, label %done
+done:
+  call void @PyEval_RestoreThread(ptr %thread)
+  %arena_at = getelementptr ptr, ptr %context, i64 {BASES}
+  %arena = load ptr, ptr %arena_at
+  %status = load i32, ptr %arena
+  store i32 0, ptr %arena
+  ret i32 %status
+}}
+"""
+
+
+def source(triple: str) -> str:
+    pauses = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
+    return _SOURCE.format(
+        **{"TENSORS": TENSORS, "BASE_BITS": BASE_BITS, "LENGTH": LENGTH, "ROUNDS_DOWN": ROUNDS_DOWN},
+        **{"FIRST_ROW": FIRST_ROW, "STOP_ROW": STOP_ROW, "FIRST_BLOCK": FIRST_BLOCK, "STOP_BLOCK": STOP_BLOCK},
+        **{"SPINS": SPINS, "POOL": POOL, "ARRAYS": ARRAYS, "BASES": BASES},
+        padding=_SLOT_BYTES - 56,
+        base_mask=(1 << BASE_BITS) - 1,
+        first_array=BASES + 2,
+        data_offset=object.__basicsize__,  # an array's data pointer follows the object header: NumPy's ABI fixes that
+        pause=pauses.get(triple.replace("arm64", "aarch64").split("-")[0], ""),
+    )
+
+
+class Runtime:
+    def __init__(self) -> None:
+        triple = native.host_triple()
+        key = "jit runtime", source_digest("onert_jit"), native.compiler_version(), triple
+        code = cached(key, lambda: native.compile_module(source(triple), triple))
+        imports = {
+            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS
+        }
+        self.library = native.load(code, ["fill", "move", "attach", "run", "run_stage"], imports)
+        address, objects = ctypes.c_void_p, ctypes.py_object
+        self.run = ctypes.PYFUNCTYPE(ctypes.c_int, address, objects)(self.library["run"])
+        self.attach = ctypes.PYFUNCTYPE(None, address, objects)(self.library["attach"])
+        self.run_stage = ctypes.CFUNCTYPE(None, address, address)(self.library["run_stage"])
+        self._slots = (ctypes.c_char * (MOST_THREADS * _SLOT_BYTES)).from_buffer(
+            mmap.mmap(-1, MOST_THREADS * _SLOT_BYTES, mmap.MAP_PRIVATE)
+        )
+        self.pool = ctypes.addressof(self._slots)
+        # A child has no workers. Empty slots make the next run start new ones.
+        os.register_at_fork(after_in_child=lambda: ctypes.memset(self.pool, 0, len(self._slots)))
+        # Workers outlive the interpreter, so their code and slots must too.
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
+
+
+@functools.cache
+def runtime() -> Runtime:
+    return Runtime()

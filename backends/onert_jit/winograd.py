@@ -1,0 +1,289 @@
+"""Float convolutions with fewer multiplications: Winograd's minimal filtering, F(m, r) along each axis.
+
+Patches of the source are transformed, multiplied by transformed weights in one matrix product per point of the patch,
+and transformed back. The three steps run band by band, so that what lies between them stays in the cache.
+"""
+
+from __future__ import annotations
+
+import functools
+import itertools
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+
+from onert_jit.builder import Register, Value, literal
+from onert_jit.contract import ContractPlan
+from onert_jit.pixels import finish
+from onert_jit.step import Step, Writer
+from onert_jit.target import Target
+from onert_jit.tiles import FLOAT_DOT, Problem, choose_tile
+from onert_py.backend.planner import round_up
+from onert_py.lowering.build import contract
+from onert_py.lowering.expr import FLOAT32
+from onert_py.lowering.forms import Contract, Template, Tensor, Window, constant
+from onert_py.lowering.index import Index, unravel
+
+# With infinity these make six points. More would cost too many bits of the result.
+POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)
+LEAST_GAIN = 1.2  # over the direct way, since the estimates are rough
+LARGEST_WEIGHTS = 20 << 20  # bytes once transformed
+WEIGHT_BYTES_PER_CYCLE = 8
+
+
+class Filter(NamedTuple):
+    """Along one axis: `outputs` results from `taps` weights. A longer window is that many `pieces` of it."""
+
+    outputs: int
+    taps: int
+    pieces: int = 1
+
+    @property
+    def points(self) -> int:
+        return self.outputs + self.taps - 1
+
+    def matrices(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The transforms of the source, of the weights, and back to the result."""
+        points = np.array(POINTS[: self.points - 1])
+
+        def evaluation(terms: int) -> np.ndarray:
+            return np.vstack([np.vander(points, terms, increasing=True), np.eye(terms)[-1]])
+
+        source = np.linalg.inv(evaluation(self.points)).T
+        scales = np.array([row[np.abs(row) > 1e-9][-1] for row in source])[:, None]
+        return np.rint(source / scales), evaluation(self.taps) * scales, evaluation(self.outputs).T
+
+
+@dataclass(frozen=True)
+class Plan:
+    filters: tuple[Filter, Filter]
+    grid: tuple[int, int, int]  # tiles: per batch, down and across
+    band: int  # tiles
+    cycles: float
+
+    @property
+    def points(self) -> int:
+        return self.filters[0].points * self.filters[1].points
+
+    @property
+    def bands(self) -> int:
+        return -(-math.prod(self.grid) // self.band)
+
+
+def _filters(size: int, may_split: bool) -> Iterator[Filter]:
+    yield from (Filter(points + 1 - size, size) for points in (4, 6) if points > size > 1)
+    if size == 1 or may_split:
+        yield Filter(1, 1, size)
+    if may_split and size > 5 and size % 3 == 0:
+        yield Filter(3, 3, size // 3)
+
+
+def _transform_cycles(plan: Plan, channels: int, target: Target) -> float:
+    return plan.band * plan.bands * -(-channels // target.lanes) * (2.2 * plan.points + 6)
+
+
+@functools.lru_cache(maxsize=256)
+def _best(shape: tuple[int, ...], size: tuple[int, int], depth: int, target: Target) -> Plan | None:
+    batch, height, width, channels = shape
+
+    def products(pixels: tuple[int, int, int], runs: int, run: int, grouped: bool) -> float:
+        return choose_tile(Problem(pixels, channels, runs, run, grouped, grouped, 0), FLOAT_DOT, target).cycles
+
+    direct = products((batch, height, width), size[0], size[1] * depth, False)
+    plans = []
+    for down, across in itertools.product(_filters(size[0], False), _filters(size[1], True)):
+        grid = batch, -(-height // down.outputs), -(-width // across.outputs)
+        tiles, points = math.prod(grid), down.points * across.points
+        weights, per_tile = 4 * points * across.pieces * depth * channels, 4 * points * (depth + channels)
+        if points == 1 or weights > LARGEST_WEIGHTS:
+            continue
+        if across.pieces > 1:  # pieces read the tiles to the right, so a band is one row of them
+            bands = [grid[2]]
+        elif weights > target.level2_bytes // 2:  # each band fetches the weights anew
+            bands = [tiles] if tiles <= 64 else list(range(18, 49))
+        else:
+            bands = list(range(min(tiles, 6), min(tiles, max(target.level2_bytes // 8 // per_tile, 8), 16) + 1))
+        for band in bands:
+            plan = Plan((down, across), grid, band, 0)
+            cycles = plan.bands * products((points, 1, band), 1, across.pieces * depth, True)
+            cycles += _transform_cycles(plan, depth, target) + _transform_cycles(plan, channels, target)
+            plans.append(replace(plan, cycles=cycles + weights / WEIGHT_BYTES_PER_CYCLE))
+    best = min(plans, key=lambda plan: plan.cycles, default=None)
+    direct += 4 * math.prod(size) * depth * channels / WEIGHT_BYTES_PER_CYCLE
+    return best if best and best.cycles * LEAST_GAIN < direct else None
+
+
+def plan(kernel: Template, target: Target) -> Plan | None:
+    """None where the direct way is about as fast."""
+    window, (groups, *_, depth) = kernel.window, kernel.weights.shape
+    if not isinstance(kernel, Contract) or kernel.weights.dtype != FLOAT32 or groups > 1 or window.size == (1, 1):
+        return None
+    if (*window.stride, *window.dilation) != (1, 1, 1, 1) or depth < 8 or kernel.weights.data is None:
+        return None
+    return _best(kernel.shape, window.size, depth, target)
+
+
+def covered_extents(kernel: Template, target: Target) -> tuple[int, ...]:
+    """The height and width whose windows the kernel reads, which whole tiles can make larger than its own."""
+    chosen = plan(kernel, target)
+    units = [part.outputs for part in chosen.filters] if chosen else [1, 1]
+    return tuple(map(round_up, kernel.shape[1:3], units))
+
+
+def _weighted_sum(writer: Writer, terms: Sequence[tuple[float, Value]]) -> tuple[float, Value]:
+    """(factor, value), whose product is the sum. Sums that differ by a factor come out as the same instructions."""
+    (scale, total), *others = sorted(
+        terms, key=lambda term: (abs(term[0]) != 1, term[0] != 1) if len(terms) > 2 else abs(term[0])
+    )
+    for factor, value in others:
+        if abs(factor) == abs(scale):
+            total = writer.binary("fadd" if factor == scale else "fsub", total, value)
+        else:
+            total = writer.multiply_add(value, literal(factor / scale, "float"), total)
+    return scale, total
+
+
+def _transformed(
+    writer: Writer, matrix: np.ndarray, values: Sequence[Value], group: Callable[[int], int]
+) -> Iterator[Value]:
+    """matrix @ values. Opposite points share the partial sums within each group of columns."""
+    for row in matrix.tolist():
+        groups: dict[int, list[tuple[float, Value]]] = {}
+        for k, (factor, value) in enumerate(zip(row, values)):
+            if factor:
+                groups.setdefault(group(k), []).append((factor, value))
+        parts = [_weighted_sum(writer, terms) for terms in groups.values()]
+        scale, total = _weighted_sum(writer, sorted(parts, key=lambda part: part[0] != 1))
+        yield total if scale == 1 else writer.binary("fmul", total, scale)
+
+
+class Winograd:
+    def __init__(self, kernel: Contract, chosen: Plan, target: Target) -> None:
+        self.kernel, self.plan, self.target = kernel, chosen, target
+        self.matrices = [part.matrices() for part in chosen.filters]
+        self.slots = chosen.band + chosen.filters[1].pieces - 1
+        self.patches = self._between(self.slots, kernel.weights.shape[4])
+        self.products = self._between(chosen.band, kernel.shape[3])
+
+    def _between(self, slots: int, channels: int) -> Tensor:
+        """(band and point, 1, tile, channel), with odd strides so that a patch's points fall in different cache sets."""
+        pitch = channels + 16 if channels % 32 == 0 and self.plan.filters[1].pieces == 1 else channels
+        return Tensor((self.plan.bands * self.plan.points, 1, slots | 1, pitch), FLOAT32)
+
+    def _place(self, writer: Writer, tensor: Tensor, band: Index, slot: Index, channel: Index) -> list[Value]:
+        """The address for each point."""
+        plane = tensor.shape[2] * tensor.shape[3]
+        first = writer.address(tensor, band * self.plan.points * plane + slot * tensor.shape[3] + channel)
+        return [writer.offset(writer.pinned(first), 4 * point * plane) for point in range(self.plan.points)]
+
+    def _corner(self, writer: Writer, band: Index, slot: Index) -> tuple[Index, Index, Index]:
+        """The first output pixel of a tile. Slots beyond the last tile repeat it."""
+        (down, across), grid, tiles = self.plan.filters, self.plan.grid, math.prod(self.plan.grid)
+        if across.pieces > 1:
+            n, row, column = *unravel(band, grid[:2]), slot
+        else:
+            tile = band * self.plan.band + slot
+            if tile.high >= tiles:
+                tile = Register(writer.intrinsic("smin", writer.index(tile), writer.index(tiles - 1)), tiles).index
+            n, row, column = unravel(tile, grid)
+        return n, row * down.outputs, column * across.outputs
+
+    def _forward(self, writer: Writer) -> Step:
+        kernel, chosen, (down, across) = self.kernel, self.plan, self.plan.filters
+        (_, height, width, pitch), depth, source = kernel.source.shape, kernel.weights.shape[4], kernel.source.tensor
+        assert source is not None
+        with writer.rows(chosen.bands * self.slots) as row:
+            band, slot = unravel(row, (chosen.bands, self.slots))
+            n, y, x = self._corner(writer, band, slot)
+            corner = ((n * height + y - kernel.window.before[0]) * width + x - kernel.window.before[1]) * pitch
+            for block, lanes in writer.blocks(depth, self.target.lanes, False):
+                first = writer.pinned(writer.address(source, corner + block * self.target.lanes))
+                columns = []
+                for j in range(across.points):
+                    column = [
+                        writer.load(writer.offset(first, 4 * (i * width + j) * pitch), "float", lanes)
+                        for i in range(down.points)
+                    ]
+                    columns.append(list(_transformed(writer, self.matrices[0][0], column, lambda k: k % 2)))
+                places = iter(self._place(writer, self.patches, band, slot, block * self.target.lanes))
+                for line in zip(*columns):
+                    for value in _transformed(writer, self.matrices[1][0], line, lambda k: k % 2):
+                        writer.store(next(places), value)
+
+        def first_line(row: int) -> int:
+            band, slot = divmod(row, self.slots)
+            tile = min(band * chosen.band + min(slot, chosen.band - 1), math.prod(chosen.grid) - 1)
+            n, y = divmod(tile // chosen.grid[2], chosen.grid[1])
+            return n * height + y * down.outputs - kernel.window.before[0]
+
+        return writer.finished(
+            name=f"winograd {down.outputs}x{across.outputs}",
+            result=self.patches,
+            rows=chosen.bands * self.slots,
+            cycles=_transform_cycles(chosen, depth, self.target),
+            lines=chosen.bands,
+            source=source,
+            source_lines=kernel.shape[0] * height,
+            reach=lambda start, stop: (first_line(start), first_line(stop - 1) + down.points),
+        )
+
+    def _multiply(self, writer: Writer) -> Step:
+        chosen, (down, across), data = self.plan, self.plan.filters, self.kernel.weights.data
+        assert data is not None
+        channels, depth = data.shape[1], data.shape[4]
+        taps = data.reshape(channels, down.taps, across.pieces, across.taps, depth).transpose(1, 3, 0, 2, 4)
+        both = np.kron(self.matrices[0][1], self.matrices[1][1]).astype(FLOAT32)
+        weights = (both @ taps.reshape(both.shape[1], -1)).reshape(chosen.points, channels, 1, across.pieces, depth)
+        shape = chosen.bands * chosen.points, 1, chosen.band, channels
+        product = contract(
+            self.patches, constant(weights), Window((1, across.pieces)), shape, FLOAT32, lambda total, _: total
+        ).kernel
+        step = ContractPlan(replace(product, out=product.out._replace(tensor=self.products)), self.target).generate(
+            writer
+        )
+        return replace(
+            step,
+            name=f"{'x'.join(map(str, data.shape[2:]))} to {'x'.join(map(str, self.kernel.shape))}",
+            lines=chosen.bands,
+            source_lines=chosen.bands,
+            reach=lambda start, stop: (start // chosen.points, -(-stop // chosen.points)),
+        )
+
+    def _back(self, writer: Writer) -> Step:
+        kernel, chosen, (down, across) = self.kernel, self.plan, self.plan.filters
+        bias, (_, height, width, channels) = constant(kernel.bias), kernel.shape
+        with writer.rows(chosen.bands * chosen.band) as row:
+            band, slot = unravel(row, (chosen.bands, chosen.band))
+            n, y, x = self._corner(writer, band, slot)
+            for block, lanes in writer.blocks(channels, self.target.lanes, False):
+                channel = block * self.target.lanes
+                places, start = (
+                    self._place(writer, self.products, band, slot, channel),
+                    writer.load(writer.address(bias, channel), "float", lanes),
+                )
+                columns = []
+                for j in range(across.points):
+                    column = [writer.load(place, "float", lanes) for place in places[j :: across.points]]
+                    columns.append(list(_transformed(writer, self.matrices[0][2], column, lambda k: (k + 1) // 2)))
+                for i, line in enumerate(zip(*columns)):
+                    with writer.below(y + i, height):
+                        for j, total in enumerate(
+                            _transformed(writer, self.matrices[1][2], line, lambda k: (k + 1) // 2)
+                        ):
+                            with writer.below(x + j, width):
+                                finish(kernel, writer, (n, y + i, x + j), channel, lanes, [writer.add(total, start)])
+        return writer.finished(
+            name="back",
+            result=kernel.out.tensor,
+            rows=chosen.bands * chosen.band,
+            cycles=_transform_cycles(chosen, channels, self.target),
+            source=self.products,
+            source_lines=chosen.bands,
+            reach=lambda start, stop: (start // chosen.band, -(-stop // chosen.band)),
+        )
+
+    def generate(self, new_writer: Callable[[], Writer]) -> list[Step]:
+        return [self._forward(new_writer()), self._multiply(new_writer()), self._back(new_writer())]
