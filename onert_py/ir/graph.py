@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from onert_py.ir.operand import Operand
 
@@ -20,6 +20,11 @@ class Operation:
     outputs: list[Operand]
     index: int = 0  # position in the file's subgraph
     intermediates: list[Operand] = field(default_factory=list)  # only their quantization counts
+
+    @property
+    def operands(self) -> list[Any]:
+        """The inputs, for an operator that knows which of them are present."""
+        return self.inputs
 
     @property
     def output(self) -> Operand:

@@ -77,7 +77,10 @@ def reduce(kind: str, shape: Sequence[int], element: Callable[[At], Expr]) -> Ex
     """
     if 0 < math.prod(shape) <= UNROLLED_REDUCTION:
         points = itertools.product(*map(range, shape))
-        return functools.reduce(functools.partial(apply, kind), (element(tuple(map(Index.of, at))) for at in points))
+        terms = [element(tuple(map(Index.of, at))) for at in points]
+        if kind in ("min", "max") and terms[0].dtype.kind == "f":  # so that NaN is passed over, as in a loop
+            terms.insert(0, identity(kind, terms[0].dtype))
+        return functools.reduce(functools.partial(apply, kind), terms)
     axes = new_axes(shape)
     body = element(indices(axes))
     return node("reduce", body.dtype, (body,), Reduction(kind, axes)) if all(shape) else identity(kind, body.dtype)
@@ -104,7 +107,7 @@ def transpose(tensor: Tensor, order: Sequence[int]) -> Tensor:
     return define(shape, tensor.dtype, lambda at: tensor[tuple(at[k] for k in np.argsort(order))])
 
 
-def load_or(tensor: Tensor | View, at: At, fill: float) -> Expr:
+def load_or(tensor: Tensor | View, at: At, fill: float | Expr) -> Expr:
     """The element at `at`, or `fill` outside the tensor."""
     inside = const(True, BOOL)
     for index, extent in zip(at, tensor.shape):

@@ -48,6 +48,7 @@ _INTEGER_FOLDS: dict[str, Callable[[int, int], int]] = {
     "mul": operator.mul,
     "min": min,
     "max": max,
+    **{name: getattr(operator, name) for name in COMPARISONS},
 }
 _RIGHT_IDENTITIES = {"add": 0, "sub": 0, "mul": 1, "div": 1, "shl": 0, "shr": 0}
 
@@ -208,7 +209,7 @@ def apply(op: str, *values: Value) -> Expr:
                 return other if known.attr == (op == "and") else known
     if args[-1].op == "const":
         if op in _INTEGER_FOLDS and dtype.kind == "i" and args[0].op == "const":
-            return const(_INTEGER_FOLDS[op](args[0].attr, args[1].attr), dtype)
+            return const(_INTEGER_FOLDS[op](args[0].attr, args[1].attr), BOOL if op in COMPARISONS else dtype)
         if _RIGHT_IDENTITIES.get(op) == args[-1].attr:
             return args[0]
     return node(op, BOOL if op in COMPARISONS else dtype, args)

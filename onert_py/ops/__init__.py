@@ -1,4 +1,23 @@
 """The operators, a module per family. Importing this package fills the registry."""
 
-from onert_py.ops import convolution, matmul
+from onert_py.ops import (
+    activations,
+    binary,
+    conversion,
+    convolution,
+    gather,
+    joining,
+    logic,
+    matmul,
+    movement,
+    padding,
+    pooling,
+    reduction,
+    resize,
+    shapes,
+    slicing,
+    softmax,
+    transposed,
+    unary,
+)
 from onert_py.ops.base import REGISTRY, Op

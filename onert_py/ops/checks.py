@@ -90,3 +90,9 @@ def broadcast(*shapes: Shape) -> Shape:
         return np.broadcast_shapes(*shapes)
     except ValueError:
         raise ModelError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
+
+
+def index_type(name: str) -> np.dtype:
+    """The type that an option such as `output_type` names."""
+    require(name in ("INT32", "INT64"), f"its output type must be INT32 or INT64, not {name!r}")
+    return np.dtype(name.lower())

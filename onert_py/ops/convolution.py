@@ -38,7 +38,7 @@ class Conv2D(Convolution):
     quantized_bias_type: str = "FLOAT32"  # the schema's way to say "not set"
 
     def products(self, node: Operation) -> Products:
-        return convolution_products(node, *node.inputs)  # type: ignore[arg-type]
+        return convolution_products(node, *node.operands)
 
     def infer(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         require_rank(x, 4)
@@ -92,7 +92,7 @@ class DepthwiseConv2D(Convolution):
     depth_multiplier: int = 1  # as in LiteRT, the shapes decide
 
     def products(self, node: Operation) -> Products:
-        return convolution_products(node, *node.inputs, axis=3)  # type: ignore[arg-type, misc]
+        return convolution_products(node, *node.operands, axis=3)  # type: ignore[misc]
 
     def infer(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
         require_rank(x, 4)

@@ -37,6 +37,13 @@ def look_up(table: np.ndarray, index: Ints) -> Ints:
     return constant(table)[as_index(index, len(table))] if isinstance(index, Expr) else table.take(index)
 
 
+def divide_rounding(x: Ints, divisor: Ints) -> Ints:
+    """By a positive divisor; halves go away from zero."""
+    raised = abs(x) + (divisor >> 1)
+    quotient = raised / divisor if isinstance(x, Expr) else raised // divisor
+    return where(x < 0, -quotient, quotient)
+
+
 def leading_zeros(x: Ints) -> Ints:
     """Of a value in [0, 2**31), as 32 bits."""
     return wide(apply("clz", narrow(x)) if isinstance(x, Expr) else 32 - np.frexp(x)[1])

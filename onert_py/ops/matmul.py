@@ -5,8 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-import numpy as np
-
 from onert_py.errors import UnsupportedError
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
@@ -28,8 +26,7 @@ class FullyConnected(Weighted):
     quantized_bias_type: str = "FLOAT32"
 
     def products(self, node: Operation) -> Products:
-        x, weights, bias = node.inputs
-        assert x and weights
+        x, weights, bias = node.operands
         return Products(x, weights, bias, node.output, self.fused_activation_function, rounding=RealRequantizer)
 
     def infer(self, x: Operand, weights: Operand, bias: Operand | None) -> Shape:
@@ -78,8 +75,7 @@ class BatchMatMul(Weighted):
     asymmetric_quantize_inputs: bool = False
 
     def products(self, node: Operation) -> Products:
-        x, y = node.inputs
-        assert x and y
+        x, y = node.operands
         rounding = WideRequantizer if x.dtype == INT16 else Requantizer
         return Products(
             x, y, None, node.output, "NONE", y.rank - 1 - self.adj_y, rounding, single_precision_scales=True

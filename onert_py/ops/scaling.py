@@ -52,6 +52,11 @@ def is_quantized(operand: Operand) -> bool:
     return operand.quantization is not None and operand.dtype in QUANTIZED
 
 
+def zero_of(operand: Operand) -> int:
+    """How the operand stores a real zero."""
+    return operand.zero_point if is_quantized(operand) else 0
+
+
 def limits(dtype: np.dtype) -> tuple[int, int]:
     info = np.iinfo(dtype)
     return int(info.min), int(info.max)
@@ -121,6 +126,11 @@ class Multiplier:
         carry = multipliers >> 31
         flushed = shifts + carry < -31
         self.multipliers, self.shifts = np.where(flushed, 0, multipliers >> carry), np.where(flushed, 0, shifts + carry)
+
+    def divide(self, count: int) -> None:
+        """Folds a division in, as MEAN does."""
+        spare = np.minimum(min(count.bit_length() - 1, 32), 31 + self.shifts)
+        self.multipliers, self.shifts = (self.multipliers << spare) // count, self.shifts - spare
 
     @cached_property
     def rescale(self) -> Rescale:

@@ -8,8 +8,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from onert_py.ir.operand import Shape
-from onert_py.lowering import Window
+from onert_py.lowering import At, Window
 from onert_py.ops.checks import require
+
+PADDINGS = {1: "SAME", 2: "VALID"}  # as LiteRT's C structures number them
 
 
 class Sliding:
@@ -62,3 +64,19 @@ class Sliding:
         """For each tap, a view of what it meets at every output position."""
         patches = self.patches(padded)
         return (patches[..., *tap, :] for tap in itertools.product(*map(range, self.size)))
+
+    def source(self, at: At, tap: At) -> At:
+        """The input position that a tap meets at an output position; it may be in the padding."""
+        steps = zip(at[1:], tap, self.stride, self.dilation, self.before)
+        return (at[0], *(i * stride + k * dilation - before for i, k, stride, dilation, before in steps), at[-1])
+
+    def counts(self) -> np.ndarray:
+        """How many taps of an undilated window are inside the image, to broadcast against the output."""
+        result = np.ones(1, np.int64)
+        for extent, outputs, size, stride, before in reversed(
+            list(zip(self.image, self.shape, self.size, self.stride, self.before))
+        ):
+            starts = np.arange(outputs) * stride - before
+            inside = np.minimum(starts + size, extent) - np.maximum(starts, 0)
+            result = np.multiply.outer(inside[:1] if (inside == inside[:1]).all() else inside, result)
+        return result

@@ -1,0 +1,222 @@
+"""From one number type to another."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from onert_py.errors import UnsupportedError
+from onert_py.ir.graph import Operation
+from onert_py.ir.operand import Operand, Shape
+from onert_py.lowering import (
+    FLOAT32,
+    INT32,
+    Expr,
+    Tensor,
+    apply,
+    bitcast,
+    broadcast_load,
+    cast,
+    clamp,
+    constant,
+    define,
+    maximum,
+    minimum,
+    select,
+)
+from onert_py.ops.base import Computation, Op, register
+from onert_py.ops.checks import BOOLS, COMPLEX, FLOATS, QUANTIZED, REALS, require, require_type
+from onert_py.ops.products import dequantized
+from onert_py.ops.scaling import Requantizer, dequantize, limits, parameters, require_quantized, round_away
+from onert_py.ops.tables import levels, through
+from onert_py.ops.unary import Unary
+
+JUST_UNDER_HALF = float(np.nextafter(np.float32(0.5), 0))
+
+
+def nudged(x: Expr) -> Expr:
+    """A value whose truncation is `x` rounded, with halves away from zero."""
+    return select(x < 0, x - JUST_UNDER_HALF, x + JUST_UNDER_HALF)
+
+
+class Conversion(Op):
+    onert_family = ("ElementwiseUnary",)
+
+    def infer(self, x: Operand) -> Shape:
+        return x.shape
+
+    def result_dtype(self, x: Operand) -> np.dtype | None:
+        return None
+
+
+def _require_scales(operand: Operand) -> None:
+    require(operand.quantization is not None, f"{operand} must be quantized")
+
+
+@register("QUANTIZE", "QuantizeOptions")
+class Quantize(Conversion):
+    """From float, where NaN becomes the lowest level, or from other levels."""
+
+    def check(self, node: Operation) -> None:
+        x, out = node.operands[0], node.output
+        require_type(x, FLOATS | QUANTIZED | {INT32})
+        require_type(out, QUANTIZED if x.dtype in FLOATS else QUANTIZED | {INT32})
+        _require_scales(out)
+        if x.dtype not in FLOATS:
+            require_quantized(x, out)
+            self._requantize(x, out)
+
+    @staticmethod
+    def _requantize(x: Operand, out: Operand) -> Any:
+        finish = Requantizer(x.scale / out.scale, out)
+        if x.dtype.itemsize > 1:
+            return lambda values: finish(values - np.int32(x.zero_point))
+        table = finish(levels(x.dtype) - x.zero_point).astype(out.dtype)
+        return lambda values: through(table, values, x.dtype)
+
+    def reference(self, node: Operation) -> Computation:
+        source, out = node.operands[0], node.output
+        if source.dtype not in FLOATS:
+            requantize = self._requantize(source, out)
+            return lambda x: requantize(x.reshape(-1)).astype(out.dtype, copy=False).reshape(x.shape)
+        (scales, zero_points), (low, high) = parameters(out), limits(out.dtype)
+        offsets = zero_points.astype(np.float32)
+        return lambda x: np.minimum(np.fmax(round_away(x / scales) + offsets, low), high).astype(out.dtype)
+
+    def lower(self, node: Operation, x: Tensor) -> Tensor:
+        source, out = node.operands[0], node.output
+        if x.dtype != FLOAT32:
+            requantize = self._requantize(source, out)
+            return define(x.shape, out.dtype, lambda at: requantize(x[at]))
+        scales, zero_points = parameters(out)
+        bounds = [(limit - zero_points).astype(np.float32) for limit in limits(out.dtype)]
+        columns = [constant(column) for column in (scales, zero_points, *bounds)]
+
+        def element(at: Any) -> Expr:
+            scale, zero_point, low, high = (broadcast_load(column, at) for column in columns)
+            return cast(minimum(maximum(low, nudged(x[at] / scale)), high), INT32) + zero_point
+
+        return define(x.shape, out.dtype, element)
+
+
+@register("DEQUANTIZE", "DequantizeOptions")
+class Dequantize(Conversion):
+    def infer(self, x: Operand) -> Shape:
+        require_type(x, FLOATS | QUANTIZED | {INT32})
+        if x.dtype not in FLOATS:
+            _require_scales(x)
+        return x.shape
+
+    def result_dtype(self, x: Operand) -> np.dtype:
+        return FLOAT32
+
+    def reference(self, node: Operation) -> Computation:
+        source = node.operands[0]
+        return lambda x: dequantize(source, x)
+
+    def lower(self, node: Operation, x: Tensor) -> Tensor:
+        return dequantized(node.operands[0], x)
+
+
+def _float_limits(source: np.dtype, target: np.dtype) -> tuple[np.floating, np.floating]:
+    """The least and greatest floats that an integer type holds."""
+    low, high = limits(target)
+    return source.type(low), source.type(high) if int(source.type(high)) == high else np.nextafter(source.type(high), 0)
+
+
+@register("CAST", "CastOptions")
+@dataclass(frozen=True)
+class Cast(Conversion):
+    """Integers wrap. Floats are truncated and saturate, and NaN becomes 0. The tensors' types decide, not the options."""
+
+    in_data_type: str = "FLOAT32"
+    out_data_type: str = "FLOAT32"
+
+    def check(self, node: Operation) -> None:
+        for operand in (node.operands[0], node.output):
+            require_type(operand, REALS | BOOLS | COMPLEX)
+
+    def reference(self, node: Operation) -> Computation:
+        dtype = node.output.dtype
+
+        def compute(x: np.ndarray) -> np.ndarray:
+            x = x if dtype.kind == "c" else x.real
+            if x.dtype.kind != "f" or dtype.kind not in "iu":
+                return x.astype(dtype, copy=False)
+            x = np.nan_to_num(x.astype(np.promote_types(x.dtype, np.float32)))
+            low, high = _float_limits(x.dtype, dtype)
+            return np.where(x > high, dtype.type(limits(dtype)[1]), np.clip(x, low, high).astype(dtype))
+
+        return compute
+
+    def lower(self, node: Operation, x: Tensor) -> Tensor:
+        dtype = node.output.dtype
+        if x.data is not None:
+            return constant(np.asarray(self.reference(node)(x.data)))
+        if x.dtype != FLOAT32 or dtype.kind not in "iu":
+            return define(x.shape, dtype, lambda at: cast(x[at], dtype))
+        low, high = map(float, _float_limits(x.dtype, dtype))
+
+        def element(at: Any) -> Expr:
+            value = cast(
+                select(x[at].eq(x[at]), clamp(x[at], low, high), 0), max(dtype, INT32, key=lambda t: t.itemsize)
+            )
+            return select(x[at] > high, limits(dtype)[1], value)
+
+        return define(x.shape, dtype, element)
+
+
+@register("BITCAST", "BitcastOptions")
+class Bitcast(Op):
+    """Between types of different sizes, the last axis of the narrower side holds the parts of one element."""
+
+    arity = (1, 1)
+
+    def infer(self, x: Operand) -> Shape:
+        require_type(x, REALS)
+        return x.shape
+
+    def result_dtype(self, x: Operand) -> None:
+        return None
+
+    def reference(self, node: Operation) -> Computation:
+        out = node.output
+        return lambda x: x.ravel().view(out.dtype).reshape(out.shape)
+
+    def lower(self, node: Operation, x: Tensor) -> Tensor:
+        dtype = node.output.dtype
+        if dtype.itemsize != x.dtype.itemsize:
+            raise UnsupportedError("generated code casts bits only between types of one size")
+        convert = bitcast if FLOAT32 in (x.dtype, dtype) else cast
+        return define(x.shape, dtype, lambda at: convert(x[at], dtype))
+
+
+@register("FAKE_QUANT", "FakeQuantOptions")
+@dataclass(frozen=True)
+class FakeQuant(Unary):
+    quantizes, onert_family = False, ()
+    min: float = 0.0
+    max: float = 0.0
+    num_bits: int = 8
+    narrow_range: bool = False
+
+    def infer(self, x: Operand) -> Shape:
+        require(self.min < self.max and 2 <= self.num_bits <= 16, "it needs a min below its max, and 2 to 16 bits")
+        return x.shape
+
+    def _grid(self) -> tuple[float, float, float]:
+        """The ends and the step of the range, moved so that zero is one of its levels."""
+        steps = 2**self.num_bits - 1 - self.narrow_range
+        step = (np.float32(self.max) - np.float32(self.min)) / steps
+        zero = np.clip(round_away(np.asarray(-self.min / step)), 0, steps)
+        return float(-zero * step), float((steps - zero) * step), float(step)
+
+    def compute(self, x: np.ndarray) -> np.ndarray:
+        low, high, step = self._grid()
+        return round_away((np.clip(x, low, high) - low) * (1 / np.float32(step))) * step + low
+
+    def scalar(self, x: Expr) -> Expr:
+        low, high, step = self._grid()
+        return apply("trunc", nudged((clamp(x, low, high) - low) * (1 / np.float32(step)))) * step + low
