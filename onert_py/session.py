@@ -2,49 +2,183 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
-from onert_py import formats
-from onert_py.backend.contract import Partition
+from onert_py.errors import ModelError, OnertError
+from onert_py.execution.batches import EntryRunner
+from onert_py.execution.executor import LinearExecutor
 from onert_py.execution.inputs import TensorInfo, as_array, by_name, in_order
-from onert_py.execution.runner import Compiler, Runner
+from onert_py.execution.runner import Compiler, Plan
+from onert_py.execution.runtime import Runtime
+from onert_py.formats import Source
 from onert_py.ir.graph import Model
-from onert_py.scheduling.manual import ManualScheduler
+from onert_py.ir.operand import STRING
+from onert_py.scheduling.partitions import derive_key
 from onert_py.scheduling.settings import read_settings
-import hashlib, pickle
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
+
+_ARRAY = np.ndarray
 
 
-class Session:
+def _closed(*arguments: object) -> NoReturn:
+    raise OnertError("the session is closed")
+
+
+class EntryPoint:
+    """The main graph of a model, or one of its signatures, ready to run."""
+
+    inputs: list[TensorInfo]
+    outputs: list[TensorInfo]
+
+    def __init__(self, runtime: Runtime, signature: str | None) -> None:
+        graph, input_names, output_names = runtime.entry(signature)
+        state, stateless = runtime.state, runtime.state.remover.remove(graph)
+        self.inputs = [TensorInfo.of(operand, name, operand.shape) for operand, name in zip(graph.inputs, input_names)]
+        self._namings = [(input_names, output_names), *(runtime.signature_names() if signature is None else ())]
+
+        compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0})
+        writer = next((state.writers[variable] for variable in stateless.writes), None)
+        runner = EntryRunner(stateless.graph, compiler, derive_key(runtime.key, signature), self.inputs, writer)
+        self._placement = compiler.placement
+        self._plan: Plan | None = None
+        try:
+            self._plan = runner.plan((*(info.shape for info in self.inputs), *state.shapes(stateless)))
+        except ModelError:
+            # The file holds 1 for each dynamic size, which may be too small for the model.
+            if not any(-1 in info.shape_signature[1:] for info in self.inputs):
+                raise
+        shapes = self._plan.output_shapes if self._plan else [operand.shape for operand in graph.outputs]
+        self.outputs = list(map(TensorInfo.of, graph.outputs, output_names, shapes))
+
+        def run_with_device_arrays(arrays: Sequence[Any], on_device: bool) -> list[Any]:
+            return runner.plan(tuple([tuple(x.shape) for x in arrays])).run_with_device_arrays(arrays, on_device)
+
+        self._run_any_shape = state.carry(stateless, runner.run)
+        self._run_with_device_arrays = state.carry(stateless, run_with_device_arrays)
+        # State may change its shape.
+        declared = self._plan.run if self._plan and not stateless.reads else runner.run
+        self._run_declared = state.carry(stateless, declared)
+        # What `run` lets through without a closer look. Strings need one, so no shape matches theirs.
+        self._declared = [(None if info.dtype == STRING else info.shape, info.dtype) for info in self.inputs]
+        self._only_shape, self._only_dtype = self._declared[0] if len(self._declared) == 1 else (None, None)
+        self._worker: tuple[int, ThreadPoolExecutor] | None = None
+
+    @property
+    def placement(self) -> dict[int, str]:
+        """The backend of each operator, by its index in the file. Those that were folded away are left out."""
+        return dict(sorted(self._placement.items()))
+
+    def run(self, inputs: Any = (), *, on_device: bool = False) -> Any:
+        """Takes an array, or a list in input order, and gives a list of outputs. A dict gives a dict.
+
+        With `on_device`, outputs that a GPU backend computed stay on its device.
+        """
+        # The smallest models run in a microsecond or two, so the usual calls take the shortest way.
+        if on_device:
+            pass
+        elif type(inputs) is _ARRAY:
+            if inputs.shape == self._only_shape and inputs.dtype == self._only_dtype and inputs.flags.c_contiguous:
+                return self._run_declared((inputs,))
+        elif type(inputs) is list and len(inputs) == len(self._declared):
+            for array, (shape, dtype) in zip(inputs, self._declared):
+                if type(array) is not _ARRAY or array.shape != shape or array.dtype != dtype:
+                    break
+                if not array.flags.c_contiguous:
+                    break
+            else:
+                return self._run_declared(inputs)
+        return self._run_checked(*self._check(inputs), on_device)
+
+    def run_async(self, inputs: Any = ()) -> Future:
+        """Starts `run` on a copy of the inputs. Such runs take place one at a time, in the order of the calls."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        arrays, names = self._check(inputs)
+        if self._run_declared is _closed:
+            _closed()
+        if self._worker is None or self._worker[0] != os.getpid():  # threads do not survive a fork
+            self._worker = os.getpid(), ThreadPoolExecutor(1, "onert-py")
+        copies = [array.copy() if isinstance(array, np.ndarray) else array for array in arrays]
+        return self._worker[1].submit(self._run_checked, copies, names, False)
+
+    def _check(self, inputs: Any) -> tuple[list[Any], list[str] | None]:
+        """The arrays in input order, and the names of the outputs if the inputs had names."""
+        output_names = None
+        if isinstance(inputs, Mapping):
+            fitting = (naming for naming in self._namings if set(naming[0]) == set(inputs))
+            input_names, output_names = next(fitting, self._namings[0])
+            inputs = by_name(inputs, input_names)
+        return list(map(as_array, in_order(inputs, self.inputs), self.inputs)), output_names
+
+    def _run_checked(self, arrays: list[Any], names: list[str] | None, on_device: bool) -> Any:
+        if on_device or not all(isinstance(array, np.ndarray) for array in arrays):
+            outputs = self._run_with_device_arrays(arrays, on_device)
+        else:
+            outputs = self._run_any_shape(arrays)
+        return outputs if names is None else dict(zip(names, outputs))
+
+    def _executor(self) -> LinearExecutor:
+        """For profiling: the compiled partitions for the declared shapes, up to the first shape that depends on data."""
+        if self._plan is None:
+            raise OnertError("the model is not prepared for its declared shapes")
+        return self._plan.executor
+
+    def _release(self) -> None:
+        if self._worker and self._worker[0] == os.getpid():
+            self._worker[1].shutdown()
+        self._run_declared = self._run_any_shape = self._run_with_device_arrays = _closed
+        self._plan = self._worker = None
+
+
+class Session(EntryPoint):
+    """Loads and compiles a model, given as a path, as bytes or as a `Model`. Threads may share a session."""
+
     def __init__(
         self,
-        model,
+        model: Model | Source,
         *,
-        backends=None,
-        threads=None,
-        op_backends=None,
-        executor=None,
-        fallback=True,
-        fp16=None,
-        device=None,
-    ):
-        scheduler = ManualScheduler(read_settings(backends, op_backends, threads, fp16, device, executor, fallback))
-        model, data = (model, pickle.dumps(model)) if isinstance(model, Model) else formats.read_source(model)
-        graph = model.graphs[0]
-        compiler = Compiler(scheduler, {operation.index: operation.op for operation in graph.operations})
-        self._runner = Runner(graph, compiler, hashlib.sha256(data).hexdigest())
-        self._plan = self._runner.plan(tuple(x.shape for x in graph.inputs))
-        self.placement = compiler.placement
-        self.inputs = [TensorInfo.of(x, x.name, x.shape) for x in graph.inputs]
-        self.outputs = [TensorInfo.of(x, x.name, s) for x, s in zip(graph.outputs, self._plan.output_shapes)]
+        backends: str | Sequence[str] | None = None,
+        threads: int | None = None,
+        op_backends: Mapping[Any, str] | None = None,
+        executor: str | None = None,
+        fallback: bool = True,
+        fp16: bool | None = None,
+        float_io: bool = False,
+        signature: str | None = None,
+        custom_ops: Mapping[str, Any] | None = None,
+        device: int | str | None = None,
+    ) -> None:
+        settings = read_settings(backends, op_backends, threads, fp16, device, executor, fallback)
+        runtime = Runtime(model, settings, custom_ops, bool(float_io))
+        super().__init__(runtime, signature)
+        self.signatures = list(runtime.model.signatures)
+        self._runtime: Runtime | None = runtime
+        self._entry_points: dict[str, EntryPoint] = {}
 
-    def run(self, inputs):
-        return self._runner.run([as_array(x, info) for x, info in zip(in_order(inputs, self.inputs), self.inputs)])
+    def signature(self, name: str) -> EntryPoint:
+        """Another entry point of the model. It shares this session's state."""
+        if name not in self._entry_points:
+            self._entry_points[name] = EntryPoint(self._runtime or _closed(), name)
+        return self._entry_points[name]
 
-    def __enter__(self):
+    def reset_state(self) -> None:
+        """Gives all variables the values that they had before the first run."""
+        (self._runtime or _closed()).state.reset()
+
+    def close(self) -> None:
+        """Waits for the runs started by `run_async`, then frees the model's memory."""
+        for entry_point in (self, *self._entry_points.values()):
+            entry_point._release()
+        self._runtime = None
+
+    def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_):
-        pass
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from onert_py.errors import OnertError
-from onert_py.execution.executor import LinearExecutor, to_host
+from onert_py.errors import OnertError, UnsupportedError
+from onert_py.execution.executor import Call, LinearExecutor, to_host
+from onert_py.execution.host import compute, driver, subgraphs_of
 from onert_py.ir.graph import Graph, Operation
-from onert_py.ir.inference import blame, infer
-from onert_py.ir.operand import Operand, Shape
+from onert_py.ir.inference import blame
+from onert_py.ir.operand import Shape
 from onert_py.ops import Op
-from onert_py.passes.folding import evaluate
-from onert_py.passes.specialize import Specialized, fresh, specialize
+from onert_py.ops.control import Calling
+from onert_py.ops.external import External
+from onert_py.passes.specialize import Specialized, specialize
 from onert_py.scheduling.manual import ManualScheduler
 from onert_py.scheduling.partitions import derive_key, partition
 
@@ -36,6 +39,9 @@ class Compiler:
     placement: dict[int, str] = field(default_factory=dict)
 
     def compile(self, graph: Graph, key: str, provisional: bool) -> LinearExecutor:
+        # The user's shape functions are no part of the model, but they decide what is compiled.
+        if given := [x.shape for op in graph.operations if isinstance(op.op, External) for x in op.outputs]:
+            key = derive_key(key, given)
         if provisional:
             places = dict.fromkeys(graph.operations, self.scheduler.backend("cpu"))
         else:
@@ -43,46 +49,65 @@ class Compiler:
             self.placement.update({op.index: places[op].id for op in graph.operations if op.index in self.origins})
         return LinearExecutor(graph, partition(graph, places, key))
 
+    def place_on_host(self, operation: Operation) -> None:
+        settings = self.scheduler.settings
+        if not settings.fallback and "cpu" not in (settings.backends or ["cpu"]):
+            raise UnsupportedError(f"no chosen backend runs {operation}: its output shape depends on data")
+        self.placement[operation.index] = "cpu"
+
 
 class Plan:
-    """A graph compiled for one set of input shapes."""
+    """A way to run a graph on one set of input shapes."""
 
-    def __init__(self, stages: Specialized, compiler: Compiler, key: str, provisional: bool) -> None:
-        self.provisional, self.runs = provisional, 0
-        self.executor = compiler.compile(stages.graph, key, provisional)
-        self.output_shapes = [output.shape for output in (stages.rest or stages.graph).outputs]
-        self.rest = stages.rest and Runner(stages.rest, compiler, derive_key(key, "rest"), provisional)
-        if self.rest:
-            self._handed_on, self._blocked = stages.graph.outputs, stages.blocked
-            compiler.placement.update({operation.index: "cpu" for operation in stages.blocked})
-        else:
-            self.run = self.executor.run  # type: ignore[method-assign]
-
-    def run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
-        assert self.rest
-        values = dict(zip(self._handed_on, self.executor.run(inputs)))
-        for operation in self._blocked:
-            try:
-                arrays = [x and values.get(x, x.data) for x in operation.inputs]
-                values.update(zip(operation.outputs, _run_on_host(operation, arrays)))
-            except OnertError as error:
-                raise blame(operation, error) from error.__cause__
-        return self.rest.run([values[operand] for operand in self.rest.graph.inputs])
+    run: Call
+    output_shapes: list[Shape]  # as the file has them, where they depend on data
+    executor: LinearExecutor  # of the first stage
+    provisional = False  # it runs on cpu, to save compiling
+    runs = 0
 
     def run_with_device_arrays(self, inputs: Sequence[Any], on_device: bool) -> list[Any]:
-        if self.rest:
-            return self.run([to_host(array) for array in inputs])
+        return self.run([to_host(array) for array in inputs])
+
+
+class StaticPlan(Plan):
+    def __init__(self, graph: Graph, compiler: Compiler, key: str, provisional: bool) -> None:
+        self.executor, self.provisional = compiler.compile(graph, key, provisional), provisional
+        self.run, self.output_shapes = self.executor.run, [output.shape for output in graph.outputs]
+
+    def run_with_device_arrays(self, inputs: Sequence[Any], on_device: bool) -> list[Any]:
         return self.executor.run_with_device_arrays(inputs, on_device)
 
 
-def _run_on_host(operation: Operation, arrays: Sequence[Any]) -> list[np.ndarray]:
-    """With its inputs as constants, any operation's shapes can be inferred."""
-    inputs = [
-        x and Operand(x.name, x.dtype, array.shape, x.quantization, array) for x, array in zip(operation.inputs, arrays)
-    ]
-    known = replace(operation, inputs=inputs, outputs=[fresh(output) for output in operation.outputs])
-    infer(known)
-    return evaluate(known, arrays)
+class StagedPlan(Plan):
+    """Compiled operations, then those whose shapes only a run tells, then the rest, which is prepared per shape."""
+
+    def __init__(self, stages: Specialized, compiler: Compiler, key: str, provisional: bool) -> None:
+        assert stages.rest
+        self.executor, self.provisional = compiler.compile(stages.graph, key, provisional), provisional
+        self.run, self.output_shapes = self._run, [output.shape for output in stages.rest.outputs]
+
+        def runner(graph: Graph, *name: object) -> Runner:
+            return Runner(graph, compiler, derive_key(key, *name), provisional)
+
+        self._handed_on, self._rest = stages.graph.outputs, runner(stages.rest, "rest")
+        self._blocked: list[tuple[Operation, Call]] = []
+        for position, operation in enumerate(stages.blocked):
+            if isinstance(operation.op, Calling):
+                subgraphs = subgraphs_of(operation).items()
+                call = driver(operation, {name: runner(graph, position, name).run for name, graph in subgraphs})
+            else:
+                compiler.place_on_host(operation)
+                call = functools.partial(compute, operation)
+            self._blocked.append((operation, call))
+
+    def _run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        values = dict(zip(self._handed_on, self.executor.run(inputs)))
+        for operation, call in self._blocked:
+            try:
+                values.update(zip(operation.outputs, call([x and values.get(x, x.data) for x in operation.inputs])))
+            except OnertError as error:
+                raise blame(operation, error) from error.__cause__
+        return self._rest.run([values[operand] for operand in self._rest.graph.inputs])
 
 
 class Runner:
@@ -90,33 +115,38 @@ class Runner:
         """`key` identifies the graph with its weights. A provisional runner never compiles."""
         self.graph, self.compiler, self.key, self.provisional = graph, compiler, key, provisional
         self._plans: dict[Shapes, Plan] = {}  # the least recently used first
+        self._latest: tuple[Shapes | None, Plan] = None, Plan()
         self._compiled = 0
         self._lock = threading.Lock()
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
-        return self.plan(tuple([array.shape for array in inputs])).run(inputs)
-
-    def specialize(self, shapes: Shapes) -> Specialized:
-        return specialize(self.graph, shapes)
+        shapes = tuple([array.shape for array in inputs])
+        latest, plan = self._latest
+        return (plan if shapes == latest else self.plan(shapes)).run(inputs)
 
     def plan(self, shapes: Shapes) -> Plan:
         with self._lock:
             plan = self._plans.pop(shapes, None)
-            if plan is None:
+            is_due = plan and plan.provisional and not self.provisional and plan.runs + 1 >= RUNS_BEFORE_COMPILING
+            if plan is None or is_due:
                 settings = self.compiler.scheduler.settings
-                may_wait = settings.fallback and not settings.pins and self._compiled >= EAGER_SHAPES
-                plan = self._prepare(shapes, self.provisional or may_wait)
-            elif plan.provisional and not self.provisional and plan.runs + 1 >= RUNS_BEFORE_COMPILING:
-                plan = self._prepare(shapes, False)
+                waits = not is_due and self._compiled >= EAGER_SHAPES and settings.fallback and not settings.pins
+                plan = self.prepare(shapes, self.provisional or waits)
+                self._compiled += not plan.provisional
             plan.runs += 1
             self._plans[shapes] = plan
+            self._latest = None if plan.provisional else shapes, plan
             if len(self._plans) > KEPT_PLANS:
                 # Shapes that pass by once must not push out the compiled ones.
                 passing = [old for old, kept in self._plans.items() if kept.provisional]
                 del self._plans[passing[0] if len(passing) > KEPT_PLANS // 2 else next(iter(self._plans))]
             return plan
 
-    def _prepare(self, shapes: Shapes, provisional: bool) -> Plan:
-        plan = Plan(self.specialize(shapes), self.compiler, derive_key(self.key, shapes), provisional)
-        self._compiled += not provisional
-        return plan
+    def prepare(self, shapes: Shapes, provisional: bool) -> Plan:
+        return self.compile(specialize(self.graph, shapes), shapes, provisional)
+
+    def compile(self, stages: Specialized, shapes: Shapes, provisional: bool) -> Plan:
+        key = derive_key(self.key, shapes)
+        if stages.rest:
+            return StagedPlan(stages, self.compiler, key, provisional)
+        return StaticPlan(stages.graph, self.compiler, key, provisional)

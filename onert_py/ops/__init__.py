@@ -3,6 +3,7 @@
 from onert_py.ops import (
     activations,
     binary,
+    control,
     conversion,
     convolution,
     gather,
@@ -12,6 +13,8 @@ from onert_py.ops import (
     movement,
     padding,
     pooling,
+    recurrent_lstm,
+    recurrent_simple,
     reduction,
     resize,
     shapes,

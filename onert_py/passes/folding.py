@@ -34,6 +34,10 @@ def evaluate(operation: Operation, inputs: Sequence[np.ndarray | None]) -> list[
 def fold(operation: Operation) -> bool:
     """Makes the outputs constants and returns True, or leaves the operation as it is."""
     op, present = operation.op, [operand for operand in operation.inputs if operand is not None]
+    if operation.outputs and all(output.size == 0 for output in operation.outputs):
+        for output in operation.outputs:
+            output.data = np.zeros(output.shape, output.dtype)
+        return True
     if op.reads_only_shapes:
         inputs = [x and np.broadcast_to(np.zeros((), x.dtype), x.shape) for x in operation.inputs]
     elif op.foldable and all(operand.data is not None for operand in present):

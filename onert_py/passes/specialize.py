@@ -13,6 +13,8 @@ from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import blame, infer, padded_inputs
 from onert_py.ir.operand import Operand, Shape
 from onert_py.ops.checks import DataDependentShape
+from onert_py.ops.control import Calling
+from onert_py.passes.control_flow import check_subgraphs, inline
 from onert_py.passes.dead_code import live_operations
 from onert_py.passes.folding import fold
 
@@ -42,11 +44,11 @@ class Tracer:
         self.blocked: list[Operation] = []  # their inputs' shapes are known, but not their outputs'
         self.waiting: list[Operation] = []  # they follow a blocked one
         self.unsized: set[Operand | None] = set()
+        self.added = 0  # folded operations included
+        self.unrolled = 0  # operations that loops have added
 
-    def call(self, graph: Graph, arguments: Sequence[Operand]) -> list[Operand]:
-        """Adds a copy of the graph's operations, and returns its outputs."""
-        if len(arguments) != len(graph.inputs):
-            raise ModelError(f"a subgraph with {len(graph.inputs)} inputs is given {len(arguments)}")
+    def call(self, graph: Graph, arguments: Sequence[Operand], index: int | None = None) -> list[Operand]:
+        """Adds a copy of the graph's operations and returns its outputs. A subgraph's take their caller's index."""
         values = dict(zip(graph.inputs, arguments))
 
         def value(operand: Operand) -> Operand:
@@ -60,7 +62,8 @@ class Tracer:
             try:
                 inputs = [operand and value(operand) for operand in operation.inputs]
                 outputs = [fresh(output) for output in operation.outputs]
-                copy = Operation(operation.op, inputs, outputs, operation.index, operation.intermediates)
+                position = operation.index if index is None else index
+                copy = Operation(operation.op, inputs, outputs, position, operation.intermediates)
                 values.update(zip(operation.outputs, self.add(copy)))
             except OnertError as error:
                 raise blame(operation, error) from error.__cause__
@@ -69,10 +72,15 @@ class Tracer:
     def add(self, operation: Operation) -> list[Operand]:
         """Takes over an operation whose outputs are fresh, and returns the operands that hold its results."""
         operation.inputs = padded_inputs(operation.op, operation.inputs)
+        self.added += 1
         if not self.unsized.isdisjoint(operation.inputs):
             self.waiting.append(operation)
             self.unsized.update(operation.outputs)
             return operation.outputs
+        if isinstance(operation.op, Calling):
+            check_subgraphs(operation)
+            if (results := inline(self, operation)) is not None:
+                return results
         try:
             infer(operation)
         except DataDependentShape:

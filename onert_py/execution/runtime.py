@@ -1,0 +1,87 @@
+"""A model with all that its entry points share: the backends, the state and the key of its compiled code."""
+
+from __future__ import annotations
+
+import hashlib
+import pickle
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from onert_py.backend.contract import Partition
+from onert_py.errors import ConfigError
+from onert_py.execution.runner import Compiler, Runner
+from onert_py.execution.state import State
+from onert_py.formats import Source, read_source
+from onert_py.ir.graph import Graph, Model, Operation
+from onert_py.ir.operand import Operand
+from onert_py.passes.edges import with_float_io, with_kernels
+from onert_py.passes.specialize import specialize
+from onert_py.scheduling.manual import ManualScheduler
+from onert_py.scheduling.partitions import derive_key, partition
+from onert_py.scheduling.settings import Settings, read_settings
+
+
+class Runtime:
+    def __init__(
+        self, source: Model | Source, settings: Settings, custom_ops: Mapping[str, Any] | None, float_io: bool
+    ) -> None:
+        self.scheduler, self.float_io = ManualScheduler(settings), float_io
+        digest = hashlib.sha256()
+        if isinstance(source, Model):
+            self.model = source
+            pickle.dump(source, SimpleNamespace(write=digest.update), protocol=5)
+        else:
+            self.model, data = read_source(source)
+            digest.update(data)
+        entry_graphs = list(dict.fromkeys([self.model.graphs[0], *(s.graph for s in self.model.signatures.values())]))
+        self._graphs = with_kernels(entry_graphs, custom_ops or {})
+        self.key = derive_key(digest.hexdigest(), float_io, sorted(map(str, custom_ops or ())))
+        self.state = State([self._graphs[graph] for graph in entry_graphs], self._run_once)
+
+    def _run_once(self, graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return Runner(graph, Compiler(self.scheduler, {}), self.key, provisional=True).run(inputs)
+
+    def entry(self, name: str | None) -> tuple[Graph, list[str], list[str]]:
+        """The graph of a signature, or the main one, with the names of its inputs and outputs."""
+        if name is None:
+            graph = self._graphs[self.model.graphs[0]]
+            names = [operand.name for operand in graph.inputs], [operand.name for operand in graph.outputs]
+        elif isinstance(name, str) and (signature := self.model.signatures.get(name)):
+            inputs, outputs = signature.inputs, signature.outputs
+            graph = replace(self._graphs[signature.graph], inputs=[*inputs.values()], outputs=[*outputs.values()])
+            names = list(inputs), list(outputs)
+        else:
+            known = ", ".join(map(repr, self.model.signatures)) or "none"
+            raise ConfigError(f"unknown signature {name!r}; the model has {known}")
+        return with_float_io(graph) if self.float_io else graph, *names
+
+    def signature_names(self) -> Iterator[tuple[list[str], list[str]]]:
+        """What signatures call the main graph's inputs and outputs, in the graph's order."""
+        graph = self.model.graphs[0]
+
+        def in_order(operands: list[Operand], named: dict[str, Operand]) -> list[str]:
+            names = {operand: name for name, operand in named.items()}
+            return [names.get(operand, operand.name) for operand in operands]
+
+        for signature in self.model.signatures.values():
+            if signature.graph is graph:
+                yield in_order(graph.inputs, signature.inputs), in_order(graph.outputs, signature.outputs)
+
+
+def partitions(source: Model | Source, supports: Callable[[Operation], bool]) -> tuple[Graph, list[Partition]]:
+    """The main graph, folded for its declared shapes, and the partitions of a backend that supports these operations.
+
+    No device is needed. Where shapes depend on data, this covers the first stage.
+    """
+    runtime = Runtime(source, replace(read_settings("cpu"), pins=()), None, False)
+    entry = runtime.entry(None)[0]
+    stateless = runtime.state.remover.remove(entry)
+    shapes = (*(operand.shape for operand in entry.inputs), *runtime.state.shapes(stateless))
+    graph = specialize(stateless.graph, shapes).graph
+    places = {operation: supports(operation) for operation in graph.operations}
+    found = partition(graph, places, derive_key(derive_key(runtime.key, None), shapes))
+    return graph, [part for is_supported, part in found if is_supported]
