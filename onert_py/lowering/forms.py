@@ -61,6 +61,15 @@ class View:
         """The tensor that this is, if it is one whole and in its own order, whatever its shape."""
         return self.value.attr.tensor if reads_in_order(self.value, self.axes) else None
 
+    def is_contiguous(self, width: int) -> bool:
+        """Whether each aligned `width` steps along the last axis load neighbouring elements."""
+        last = self.axes[-1]
+        if last.extent % width:
+            return False
+        block, lane = Axis(last.extent // width), Axis(width)
+        value = substitute(self.value, {last: block.index * width + lane.index})
+        return all(expr.attr.offset.step(lane) in (0, 1) for expr in walk(value) if expr.op == "load")
+
     @property
     def data(self) -> np.ndarray | None:
         """The values, if they are constant."""
