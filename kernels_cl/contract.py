@@ -136,10 +136,11 @@ class ContractTile(Tile):
         sums = [f"{row}[{j + k}]" for j in range(0, count // 2, 2) for row in ("upper", "lower") for k in range(2)]
         outputs = ", ".join(f'"+{"f" if floats else "r"}"({name})' for name in sums)
         registers = ", ".join(f"%{k}" for k in range(count))
+        instruction = f"wgmma.mma_async.sync.aligned.m64n{self.columns}{kind}"
         # Add to the sums; for halves also: neither operand is negated or transposed.
         flags = "1, 1, 1, 0, 0" if floats else "1"
         return f"""FUNCTION void KERNEL_wgmma(SUM* upper, SUM* lower, u64 source, u64 weights) {{
-    asm volatile("wgmma.mma_async.sync.aligned.m64n{self.columns}{kind} {{{registers}}}, %{count}, %{count + 1}, {flags};"
+    asm volatile("{instruction} {{{registers}}}, %{count}, %{count + 1}, {flags};"
         : {outputs} : "l"(source), "l"(weights));
 }}"""
 

@@ -83,7 +83,8 @@ def _space(core: Core, feed: Feed, max_threads: int) -> ContractTile:
     depths = (2,) if core == "wgmma" else (1, 2, 3, 5, 9) if feed == "direct" else (1, 2, 4, 8)
     stages = (1,) if feed != "pipelined" else (3, 4, 6) if core == "wgmma" else (2, 3, 4, 6)
     grid = np.meshgrid(np.arange(len(shapes)), *units, depths, stages)
-    shape, row_units, column_units, *rest = (axis.ravel() for axis in grid)
+    flat: list[Any] = [axis.ravel() for axis in grid]
+    shape, row_units, column_units, *rest = flat
     rows, columns = np.array(shapes)[shape].T
     tiles: Any = ContractTile(core, feed, rows * row_units, columns * column_units, row_units, column_units, *rest)
     return _take(tiles, (tiles.threads >= min(32, max_threads)) & (tiles.threads <= min(512, max_threads)))
@@ -111,7 +112,7 @@ def fitting(core: Core, feed: Feed, problem: Problem, target: Target) -> Contrac
 
 
 def features(tile: Any, problem: Problem, target: Target) -> np.ndarray:
-    """What a tile's time is a weighted sum of: first what one thread waits for, then what a multiprocessor works off."""
+    """A tile's time is a weighted sum of these: what one thread waits for, then what a multiprocessor works off."""
     (sum_rows, sum_columns), threads, scalar = tile.sums, tile.threads, tile.core == "scalar"
     rounds = ceil_div(problem.depth * problem.itemsize, tile.round_chunks * CHUNK_BYTES)
     blocks = problem.items * ceil_div(problem.rows, tile.rows) * ceil_div(problem.columns, tile.columns)

@@ -121,8 +121,8 @@ class Hooks:
         padded[:, : self.columns, : self.depth] = matrix
         blocked = padded.reshape(len(matrix), -1, interleave, self.chunk.extent // run, run, self.lanes)
         packed = constant(np.ascontiguousarray(blocked.transpose(0, 3, 2, 1, 4, 5)))
-        chunk, at = self.chunk.index, column.index
-        place = (self.group, chunk // run, at % interleave, at // interleave, chunk % run)
+        chunk, own = self.chunk.index, column.index
+        place = (self.group, chunk // run, own % interleave, own // interleave, chunk % run)
         return self._loader("weights", column, [packed[(*place, k)] for k in range(self.lanes)], storage, copies)
 
     def _matrix(self) -> np.ndarray:

@@ -85,7 +85,7 @@ def written_out(kernel: Depthwise, setting: Setting) -> Kernel:
     return elementwise_kernel(kernel.axes, with_sum(kernel.value, total), kernel.out, kernel.operations)
 
 
-def map_tiles(kernel: Kernel, setting: Setting) -> list[Tile]:
+def map_tiles(kernel: Kernel, setting: Setting) -> list[MapTile]:
     """All that fit, the likely best first."""
     target, shape = setting.target, kernel.shape or (1,)
     taps = math.prod(kernel.window.size) if isinstance(kernel, Depthwise) else 0

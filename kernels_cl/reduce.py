@@ -122,7 +122,7 @@ def _is_contiguous(reduction: Expr) -> bool:
     return True
 
 
-def reduce_tiles(kernel: Reduce, setting: Setting) -> list[Tile]:
+def reduce_tiles(kernel: Reduce, setting: Setting) -> list[ReduceTile]:
     """All that fit, the likely best first."""
     target, rows = setting.target, math.prod(kernel.shape[: kernel.row_rank])
     length = max(kernel.size // rows, *(reduction.attr.size for reduction in kernel.reductions))

@@ -71,6 +71,7 @@ class Trial:
 
 def _made_up(port: Port, seed: int) -> np.ndarray:
     rng = np.random.default_rng(seed)
+    values: np.ndarray
     if port.dtype.kind == "f":
         values = rng.uniform(-1, 1, _PERIOD).astype(HALF)  # exact in either precision
     else:
