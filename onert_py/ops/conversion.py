@@ -26,6 +26,7 @@ from onert_py.lowering import (
     minimum,
     select,
 )
+from onert_py.lowering.expr import value_type
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.checks import BOOLS, COMPLEX, FLOATS, QUANTIZED, REALS, require, require_type
 from onert_py.ops.products import dequantized
@@ -129,7 +130,7 @@ def _float_limits(source: np.dtype, target: np.dtype) -> tuple[np.floating, np.f
 @register("CAST", "CastOptions")
 @dataclass(frozen=True)
 class Cast(Conversion):
-    """Integers wrap. Floats are truncated and saturate, and NaN becomes 0. The tensors' types decide, not the options."""
+    """Integers wrap. Floats are truncated and saturate; NaN becomes the greatest integer, as in LiteRT."""
 
     in_data_type: str = "FLOAT32"
     out_data_type: str = "FLOAT32"
@@ -145,9 +146,9 @@ class Cast(Conversion):
             x = x if dtype.kind == "c" else x.real
             if x.dtype.kind != "f" or dtype.kind not in "iu":
                 return x.astype(dtype, copy=False)
-            x = np.nan_to_num(x.astype(np.promote_types(x.dtype, np.float32)))
+            x = x.astype(np.promote_types(x.dtype, np.float32), copy=False)
             low, high = _float_limits(x.dtype, dtype)
-            return np.where(x > high, dtype.type(limits(dtype)[1]), np.clip(x, low, high).astype(dtype))
+            return np.where(x <= high, np.clip(x, low, high).astype(dtype), dtype.type(limits(dtype)[1]))
 
         return compute
 
@@ -160,10 +161,8 @@ class Cast(Conversion):
         low, high = map(float, _float_limits(x.dtype, dtype))
 
         def element(at: Any) -> Expr:
-            value = cast(
-                select(x[at].eq(x[at]), clamp(x[at], low, high), 0), max(dtype, INT32, key=lambda t: t.itemsize)
-            )
-            return select(x[at] > high, limits(dtype)[1], value)
+            value = cast(maximum(minimum(high, x[at]), low), value_type(dtype))
+            return select(x[at] <= high, value, limits(dtype)[1])
 
         return define(x.shape, dtype, element)
 

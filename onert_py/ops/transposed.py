@@ -95,6 +95,9 @@ class TransposeConv(Transposed):
         _, weights, x, bias = node.operands
         return convolution_products(node, x, weights, bias)
 
+    def result_dtype(self, *inputs: Operand) -> np.dtype:
+        return inputs[2].dtype
+
     def infer(self, size: Operand, weights: Operand, x: Operand, bias: Operand | None) -> Shape:
         require_rank(x, 4)
         require_rank(weights, 4)
