@@ -10,6 +10,8 @@ from kernels_cl.contract_choice import contract_tiles
 from kernels_cl.contract_hooks import with_weight_sums
 from kernels_cl.elementwise import LONGEST_UNROLLED_WINDOW, map_tiles, written_out
 from kernels_cl.reduce import reduce_tiles
+from kernels_cl.register import schedule as register
+from kernels_cl.register.contract import with_packed_weights
 from kernels_cl.source import Setting
 from kernels_cl.target import Target
 from kernels_cl.tile import Tile
@@ -44,12 +46,14 @@ def _halves(program: Program) -> set[Tensor]:
 
 def schedule(graph: Graph, target: Target) -> tuple[Program, Setting]:
     """The program with one kernel for each launch."""
-    program = lower(graph, FusionPolicy(LAUNCH_COST_PER_UNIT * target.units, _can_load))
+    by_registers = target.family == "register"
+    policy = register.POLICY if by_registers else FusionPolicy(LAUNCH_COST_PER_UNIT * target.units, _can_load)
+    program = lower(graph, policy)
     setting = Setting(target, _halves(program) if target.fp16 else (), program.faults)
     kernels: list[Kernel] = []
     for kernel in program.kernels:
         if isinstance(kernel, Contract):
-            kernels += with_weight_sums(kernel)
+            kernels += with_packed_weights(kernel, target) if by_registers else with_weight_sums(kernel)
         elif isinstance(kernel, Depthwise) and math.prod(kernel.window.size) > LONGEST_UNROLLED_WINDOW:
             kernels.append(written_out(kernel, setting))
         else:
@@ -59,6 +63,8 @@ def schedule(graph: Graph, target: Target) -> tuple[Program, Setting]:
 
 def tiles(kernel: Kernel, setting: Setting) -> Iterable[Tile]:
     """All that can run the kernel on the target, the likely best first."""
+    if setting.target.family == "register":
+        return register.tiles(kernel, setting)
     if isinstance(kernel, Contract):
         return contract_tiles(kernel, setting)
     if isinstance(kernel, Reduce):

@@ -39,6 +39,8 @@ def template(name: str) -> str:
 
 
 def prelude(target: Target) -> str:
+    if target.family == "register":
+        return template("prelude.cl") + template("vectors.cl")
     return template("prelude.cu" if target.dialect == "cuda" else "prelude.cl")
 
 
