@@ -10,7 +10,7 @@ import numpy as np
 
 from onert_py.errors import ModelError, OnertError
 from onert_py.execution.batches import EntryRunner
-from onert_py.execution.executor import LinearExecutor
+from onert_py.execution.executor import LinearExecutor, to_host
 from onert_py.execution.inputs import TensorInfo, as_array, by_name, in_order
 from onert_py.execution.runner import Compiler, Plan
 from onert_py.execution.runtime import Runtime
@@ -104,7 +104,8 @@ class EntryPoint:
             _closed()
         if self._worker is None or self._worker[0] != os.getpid():  # threads do not survive a fork
             self._worker = os.getpid(), ThreadPoolExecutor(1, "onert-py")
-        copies = [array.copy() if isinstance(array, np.ndarray) else array for array in arrays]
+        # Only this thread knows the stream that writes a device array, so that is read here too.
+        copies = [as_array(to_host(array), info).copy() for array, info in zip(arrays, self.inputs)]
         return self._worker[1].submit(self._run_checked, copies, names, False)
 
     def _check(self, inputs: Any) -> tuple[list[Any], list[str] | None]:
