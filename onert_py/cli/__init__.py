@@ -1,0 +1,39 @@
+"""The `onert-py` command. Each subcommand is the function of that name in the module of that name."""
+
+from __future__ import annotations
+
+import importlib
+import logging
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from onert_py.errors import OnertError
+
+COMMANDS = [
+    "devices",
+]
+
+
+def _about() -> None:
+    """Runs .tflite and .circle models on CUDA, OpenCL and the CPU."""
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Ends in SystemExit."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    app = typer.Typer(callback=_about, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+    # Only the command that runs is imported.
+    for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
+        app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    logging.basicConfig(format="%(message)s")
+    try:
+        app(arguments, prog_name="onert-py")
+    except OnertError as error:
+        sys.exit(f"onert-py: {printable(str(error))}")
+
+
+def printable(text: str) -> str:
+    """Text from a model or a file, with its control characters spelled out so that a terminal does not obey them."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

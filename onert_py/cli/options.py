@@ -1,0 +1,13 @@
+"""Arguments that several commands take."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+ModelPath = Annotated[Path, typer.Argument(metavar="MODEL", help="A .tflite or .circle file.")]
+Backends = Annotated[str | None, typer.Option(help="Backends in order of preference, such as cuda,jit.")]
+Threads = Annotated[int | None, typer.Option(help="CPU threads.")]
+Device = Annotated[str | None, typer.Option(help="A GPU's index, or part of its name.")]
+Fp16 = Annotated[bool | None, typer.Option("--fp16", help="Let a GPU store float tensors as float16.")]
+Signature = Annotated[str | None, typer.Option(help="The entry point to run.")]
