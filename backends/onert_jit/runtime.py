@@ -28,7 +28,8 @@ _PYTHON_FUNCTIONS = (
 
 _SOURCE = """
 ; One per worker. The state is 0 when idle, 1 when a task is posted and 2 while it runs. Slot 0's state locks the pool.
-%slot = type {{ i32, ptr, ptr, %bell, %bell, [{padding} x i8] }}  ; state, bases, task, the worker's bell, the caller's
+; Then come the bases, the task, the worker's bell, the caller's bell, the thread, and 1 + the core that it keeps off.
+%slot = type {{ i32, ptr, ptr, %bell, %bell, i64, i64, [{padding} x i8] }}
 %bell = type {{ i32, ptr }}  ; whether someone sleeps, and the lock that they sleep on
 
 declare ptr @PyEval_SaveThread()
@@ -205,9 +206,12 @@ start:
   %own_bell = getelementptr %slot, ptr %slot, i64 0, i32 4
   call i1 @make_bell(ptr %workers_bell)
   call i1 @make_bell(ptr %own_bell)
-  call i64 @PyThread_start_new_thread(ptr @work, ptr %slot)
+  %thread = call i64 @PyThread_start_new_thread(ptr @work, ptr %slot)
+  %thread_at = getelementptr %slot, ptr %slot, i64 0, i32 5
+  store i64 %thread, ptr %thread_at
   br label %post
 post:
+  {keep_apart}
   %bases_at = getelementptr %slot, ptr %slot, i64 0, i32 1
   %task_at = getelementptr %slot, ptr %slot, i64 0, i32 2
   store ptr %bases, ptr %bases_at
@@ -324,19 +328,63 @@ done:
 }}
 """
 
+# Linux tends to wake a thread on the waker's core and to leave it there, where the two only take turns. So a worker may
+# use all of the caller's cores but the one that the caller is on.
+_KEEP_APART = """
+declare i32 @sched_getcpu()
+declare i32 @sched_getaffinity(i32, i64, ptr)
+declare i32 @pthread_setaffinity_np(i64, i64, ptr)
+
+define internal void @keep_apart(ptr %slot) {
+  %cores = alloca [128 x i8]
+  %thread_at = getelementptr %slot, ptr %slot, i64 0, i32 5
+  %avoided_at = getelementptr %slot, ptr %slot, i64 0, i32 6
+  %thread = load i64, ptr %thread_at
+  %avoided = load i64, ptr %avoided_at
+  %narrow = call i32 @sched_getcpu()
+  %core = zext i32 %narrow to i64
+  %mark = add i64 %core, 1
+  %moved = icmp ne i64 %mark, %avoided
+  %started = icmp ne i64 %thread, -1
+  %known = icmp ult i64 %core, 1024
+  %possible = and i1 %started, %known
+  %needed = and i1 %moved, %possible
+  br i1 %needed, label %ask, label %done
+ask:
+  store i64 %mark, ptr %avoided_at
+  %error = call i32 @sched_getaffinity(i32 0, i64 128, ptr %cores)
+  %answered = icmp eq i32 %error, 0
+  br i1 %answered, label %set, label %done
+set:
+  %position = lshr i64 %core, 6
+  %word_at = getelementptr i64, ptr %cores, i64 %position
+  %word = load i64, ptr %word_at
+  %others = call i64 @llvm.fshl(i64 -2, i64 -2, i64 %core)
+  %without = and i64 %word, %others
+  store i64 %without, ptr %word_at
+  call i32 @pthread_setaffinity_np(i64 %thread, i64 128, ptr %cores)
+  br label %done
+done:
+  ret void
+}
+"""
+
 
 def source(triple: str) -> str:
     pauses = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
-    return _SOURCE.format(
+    is_linux = "linux" in triple
+    text = _SOURCE.format(
+        keep_apart="call void @keep_apart(ptr %slot)" if is_linux else "",
         **{"TENSORS": TENSORS, "BASE_BITS": BASE_BITS, "LENGTH": LENGTH, "ROUNDS_DOWN": ROUNDS_DOWN},
         **{"FIRST_ROW": FIRST_ROW, "STOP_ROW": STOP_ROW, "FIRST_BLOCK": FIRST_BLOCK, "STOP_BLOCK": STOP_BLOCK},
         **{"SPINS": SPINS, "POOL": POOL, "ARRAYS": ARRAYS, "BASES": BASES},
-        padding=_SLOT_BYTES - 56,
+        padding=_SLOT_BYTES - 72,
         base_mask=(1 << BASE_BITS) - 1,
         first_array=BASES + 2,
         data_offset=object.__basicsize__,  # an array's data pointer follows the object header: NumPy's ABI fixes that
         pause=pauses.get(triple.replace("arm64", "aarch64").split("-")[0], ""),
     )
+    return text + _KEEP_APART if is_linux else text
 
 
 class Runtime:
