@@ -10,8 +10,6 @@ from cuda_standin.fixtures import needs_gpu, session
 from gpu_cases import single
 from onert_py.errors import InputError
 
-pytest_plugins = ["cuda_standin.fixtures"]
-
 X = np.arange(1, 6001, dtype=np.float32).reshape(60, 100)
 DELAY_CYCLES = 200_000_000  # about 0.1 s
 

@@ -17,8 +17,6 @@ from onert_py.backend.contract import Options
 from onert_py.backend.discovery import load_backend
 from onert_py.errors import BackendError, InputError
 
-pytest_plugins = ["cuda_standin.fixtures"]
-
 # Outputs that kernels write straight to the host, that take one copy, and that are staged in pieces.
 SIZES = [5, 5000, (1 << 20) + 12]
 

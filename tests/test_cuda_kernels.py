@@ -6,8 +6,6 @@ from cuda_standin.fixtures import assert_as_on_cpu, made_up_inputs, on_archs, se
 from gpu_cases import CASES
 from networks import NETWORKS, build_model
 
-pytest_plugins = ["cuda_standin.fixtures"]
-
 # fp16 changes nothing in an integer model.
 VARIANTS = [(name, fp16) for name in CASES for fp16 in (False, True) if not (fp16 and "int8" in name)]
 

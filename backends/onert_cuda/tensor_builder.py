@@ -114,17 +114,20 @@ class CudaContext(Context):
                         self._copy(to + piece.start, source + piece.start, piece.stop - piece.start)
 
     def _borrow(self, array: Any, port: Port) -> cupy.ndarray:
-        # DLPack makes the current stream wait for the work that produces the array.
-        with self.stream:
-            try:
-                borrowed = cupy.from_dlpack(array)
-            except (BufferError, RuntimeError, TypeError) as error:
-                raise InputError(f"this {type(array).__name__} cannot be read on the GPU: {error}") from error
-            if (borrowed.shape, borrowed.dtype) != (port.shape, port.dtype):
-                given = f"{borrowed.dtype}{list(borrowed.shape)}"
-                raise InputError(f"a GPU array is {given}, but the model takes {port.dtype}{list(port.shape)}")
+        # DLPack readies the array on the current stream of its device. That must still be the caller's stream, which
+        # is the only record of what is writing a CuPy array.
+        try:
+            borrowed = cupy.from_dlpack(array)
+        except (BufferError, RuntimeError, TypeError) as error:
+            raise InputError(f"this {type(array).__name__} cannot be read on the GPU: {error}") from error
+        if (borrowed.shape, borrowed.dtype) != (port.shape, port.dtype):
+            given = f"{borrowed.dtype}{list(borrowed.shape)}"
+            raise InputError(f"a GPU array is {given}, but the model takes {port.dtype}{list(port.shape)}")
+        with borrowed.device:
             self._borrowed += [borrowed, borrowed if borrowed.flags.c_contiguous else borrowed.copy()]
-            return self._borrowed[-1]
+            ready = cupy.cuda.get_current_stream().record()
+        self.stream.wait_event(ready)
+        return self._borrowed[-1]
 
     def _finish(self, nbytes: int) -> None:
         """Brings the first bytes of the outputs' space, which begin with the status word, to the host."""
