@@ -15,6 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onert_jit.target import Dot
 from onert_py.lowering.index import Atom, Axis, Division, Index, IndexLike, Quotient
 
 
@@ -134,6 +135,21 @@ class Builder:
         if total.kind == "float":
             return self.intrinsic("fmuladd", a, b, total)
         return self.binary("add", total, self.binary("mul", a, b))
+
+    def dot(self, dot: Dot, x: Value, weights: Value, total: Value) -> Value:
+        """Each lane of `total` plus the products of its `dot.depth` lanes of the operands."""
+        if total.kind == "float":
+            return self.multiply_add(x, weights, total)
+        if dot.intrinsic is None:
+            products = self.binary("mul", self.resize(x, "i32", dot.source.kind == "i"), self.resize(weights, "i32"))
+            for k in range(dot.depth):
+                total = self.add(total, self.shuffle(products, range(k, products.lanes, dot.depth)))
+            return total
+        if not dot.accumulates:
+            return self.add(total, self.call(dot.intrinsic, "i32", total.lanes, x, weights))
+        if "x86" in dot.intrinsic:  # the signature that every LLVM version accepts
+            x, weights = (self.convert("bitcast", value, "i32", total.lanes) for value in (x, weights))
+        return self.call(dot.intrinsic, "i32", total.lanes, total, x, weights)
 
     def add(self, a: Value, b: Value) -> Value:
         return self.binary("fadd" if a.kind == "float" else "add", a, b)

@@ -112,7 +112,8 @@ def _info(stage: Stage, start: int) -> StageInfo:
         name=" + ".join(step.name for step in stage.steps),
         operations=tuple(sorted({index for step in stage.steps for index in step.operations})),
         start=start,
-        multiply_adds=sum(step.multiply_adds for step in stage.steps),
+        float_products=sum(step.multiply_adds for step in stage.steps if not step.is_integer),
+        integer_products=sum(step.multiply_adds for step in stage.steps if step.is_integer),
         nbytes=sum(map(_nbytes, touched)),
     )
 

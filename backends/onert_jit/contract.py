@@ -109,6 +109,7 @@ class ContractPlan:
             rows_per_call=rows_in_cache if blocks_outside else None,
             prefers_blocks=nbytes > source_bytes + kernel.size * kernel.out.tensor.dtype.itemsize,
             multiply_adds=kernel.size * height * width * depth,
+            is_integer=kernel.source.dtype != FLOAT32,
             **facts,
         )
 
@@ -168,7 +169,7 @@ class ContractPlan:
                         address = writer.offset(start, offset + k * self.unit * source.dtype.itemsize)
                         x = self._broadcast(writer, writer.pinned(address), taken)
                         for v, column in enumerate(columns, p * len(row)):
-                            sums[v] = self._multiply_add(writer, x, column, sums[v])
+                            sums[v] = writer.dot(self.dot, x, column, sums[v])
 
             if turns:
                 with writer.loop(0, turns, turns, sums) as turn:
@@ -214,20 +215,3 @@ class ContractPlan:
             return writer.convert("bitcast", repeated, kind, total)
         order = [min(lane % self.unit, taken) for lane in range(total)]
         return writer.shuffle(writer.load(address, kind, taken), order, literal(0, kind, taken))
-
-    def _multiply_add(self, writer: Writer, x: Value, weights: Value, total: Value) -> Value:
-        dot, lanes = self.dot, self.target.lanes
-        if dot.source == FLOAT32:
-            return writer.multiply_add(x, weights, total)
-        if dot.intrinsic is None:
-            products = writer.binary(
-                "mul", writer.resize(x, "i32", dot.source.kind == "i"), writer.resize(weights, "i32")
-            )
-            for k in range(dot.depth):
-                total = writer.add(total, writer.shuffle(products, range(k, products.lanes, dot.depth)))
-            return total
-        if not dot.accumulates:
-            return writer.add(total, writer.call(dot.intrinsic, "i32", lanes, x, weights))
-        if "x86" in dot.intrinsic:  # the signature that every LLVM version accepts
-            x, weights = (writer.convert("bitcast", value, "i32", lanes) for value in (x, weights))
-        return writer.call(dot.intrinsic, "i32", lanes, total, x, weights)

@@ -20,7 +20,8 @@ class StageInfo(NamedTuple):
     name: str
     operations: tuple[int, ...]
     start: int  # in the table
-    multiply_adds: int
+    float_products: int
+    integer_products: int
     nbytes: int  # of the tensors that it reads and writes
 
 

@@ -21,8 +21,7 @@ class JitFunction(Function[JitContext]):
     """A kernel, or a chain of them that runs strip by strip."""
 
     def __init__(self, stage: StageInfo, table_address: int) -> None:
-        self.name, self.operations = stage.name, stage.operations
-        self.multiply_adds, self.nbytes = stage.multiply_adds, stage.nbytes
+        self.stage, self.name, self.operations = stage, stage.name, stage.operations
         self._address = table_address + 8 * stage.start
 
     def run(self, context: JitContext) -> None:

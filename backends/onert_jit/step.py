@@ -38,6 +38,7 @@ class Step:
     reach: Callable[[int, int], tuple[int, int]] | None = None  # the source's lines for a range of rows
     rounds_down: bool = False
     multiply_adds: int = 0
+    is_integer: bool = False  # of those
     operations: tuple[int, ...] = ()
 
 
