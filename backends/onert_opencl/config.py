@@ -42,6 +42,10 @@ def _is_gpu(device: cl.Device) -> bool:
     return bool(device.type & cl.device_type.GPU)
 
 
+def _is_pocl_cpu(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language" and not _is_gpu(device)
+
+
 class OpenClConfig(Config):
     id = "opencl"
     supports_sub_tensors = True
@@ -61,7 +65,7 @@ class OpenClConfig(Config):
         if isinstance(number, str):
             return number
         self.cl_device, self.device = found[number], self.devices()[number]
-        if self.cl_device.platform.name == "Portable Computing Language" and shutil.which("ld") is None:
+        if _is_pocl_cpu(self.cl_device) and shutil.which("ld") is None:
             return "PoCL needs the linker `ld`: install binutils"  # without it, PoCL aborts the process
         return None
 
@@ -86,9 +90,10 @@ class OpenClConfig(Config):
         )
 
     def kernel_generator(self) -> OpenClKernelGenerator:
-        from onert_opencl.kernel_generator import OpenClKernelGenerator
+        from onert_opencl.kernel_generator import OpenClKernelGenerator, PoclKernelGenerator
 
-        return OpenClKernelGenerator(self.target(), self.cl_device)
+        kind = PoclKernelGenerator if _is_pocl_cpu(self.cl_device) else OpenClKernelGenerator
+        return kind(self.target(), self.cl_device)
 
 
 def tile_family(default: Literal["local", "register"]) -> Literal["local", "register"]:

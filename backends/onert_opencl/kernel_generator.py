@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-import functools
-import warnings
+import math
+from dataclasses import replace
 
 import pyopencl as cl
 
@@ -11,26 +11,31 @@ from kernels_cl.generator import GpuKernelGenerator
 from kernels_cl.plan import Launch, Plan
 from kernels_cl.source import prelude
 from kernels_cl.target import Target
-from onert_opencl.tensor_builder import OpenClContext, OpenClTensorBuilder, driver_errors
-from onert_py.backend.contract import Function, FunctionSequence
+from onert_opencl.driver import build, driver_errors
+from onert_opencl.programs import Kernels, SwitchedKernels
+from onert_opencl.tensor_builder import OpenClContext, OpenClTensorBuilder
+from onert_py.backend.contract import Function, FunctionSequence, Partition
+from onert_py.errors import BackendError
+from onert_py.ir.graph import Operation
 
 TIMED_REPEATS = 4
 
 
-@functools.cache
-def _driver_context(device: cl.Device) -> cl.Context:
-    return cl.Context([device])
-
-
 class OpenClFunction(Function[OpenClContext]):
-    def __init__(self, launch: Launch, step: int) -> None:
+    """One whose group is too large for its kernel does nothing and takes for ever, so the tuner rejects its tile."""
+
+    def __init__(self, launch: Launch, step: int, most_threads: int) -> None:
         self.name, self.operations, self._step = launch.name, launch.operations, step
+        self.most_threads, self.fits = most_threads, launch.threads <= most_threads
 
     def run(self, context: OpenClContext) -> None:
         with driver_errors:
-            cl.enqueue_nd_range_kernel(*context.launches[self._step])
+            if self.fits:
+                cl.enqueue_nd_range_kernel(*context.launches[self._step])
 
     def run_sync(self, context: OpenClContext) -> float:
+        if not self.fits:
+            return math.inf
         with driver_errors:
             context.queue.finish()
             queue = cl.CommandQueue(context.queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
@@ -41,6 +46,8 @@ class OpenClFunction(Function[OpenClContext]):
 
 
 class OpenClSequence(FunctionSequence[OpenClContext]):
+    functions: list[OpenClFunction]
+
     def run(self, context: OpenClContext) -> None:
         enqueue = cl.enqueue_nd_range_kernel
         with driver_errors:
@@ -51,30 +58,53 @@ class OpenClSequence(FunctionSequence[OpenClContext]):
 class OpenClKernelGenerator(GpuKernelGenerator):
     def __init__(self, target: Target, device: cl.Device) -> None:
         super().__init__(target)
-        self._device = device
+        self.device = device
 
-    def _options(self) -> list[str]:
-        device, options = self._device, ["-w"]
-        if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
-            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-        if "cl_nv_device_attribute_query" in device.extensions:
-            if (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= (6, 1):
-                options.append("-DHAS_DP4A")
-        elif "cl_khr_integer_dot_product" in device.extensions and device.version.startswith("OpenCL 3"):
-            options.append("-cl-std=CL3.0")
-        return options
+    def why_unsupported(self, operation: Operation) -> str | None:
+        largest = self.device.max_mem_alloc_size
+        for operand in (*operation.inputs, *operation.outputs):
+            if operand is not None and operand.size * operand.dtype.itemsize > largest:
+                return f"a tensor is larger than the device's largest buffer, which is {largest} bytes"
+        return super().why_unsupported(operation)
 
-    def _built(self, program: cl.Program) -> cl.Program:
-        with warnings.catch_warnings(action="ignore", category=cl.CompilerWarning):
-            return program.build(self._options(), cache_dir=False)
+    def generate(self, partition: Partition) -> FunctionSequence:
+        """Only the driver knows how large a kernel's group may be, once it has counted the kernel's registers."""
+        sequence = super().generate(partition)
+        assert isinstance(sequence, OpenClSequence)
+        limits = [function.most_threads for function in sequence.functions if not function.fits]
+        if not limits:
+            return sequence
+        threads = 1 << (min(limits).bit_length() - 1)
+        if threads >= self.target.max_threads:
+            raise BackendError(f"{self.target.name} allows a kernel only {min(limits)} work-items in a group")
+        del sequence  # its constants take the device's memory
+        return type(self)(replace(self.target, max_threads=threads), self.device).generate(partition)
 
     def compile(self, sources: dict[str, str]) -> bytes:
         with driver_errors:
-            text = "\n".join([prelude(self.target), *sources.values()])
-            return self._built(cl.Program(_driver_context(self._device), text)).binaries[0]
+            return build(self.device, "\n".join([prelude(self.target), *sources.values()])).binaries[0]
+
+    def kernels(self, plan: Plan, binaries: bytes) -> Kernels:
+        return Kernels(build(self.device, binaries))
+
+    def most_threads(self, kernel: cl.Kernel) -> int:
+        return kernel.get_work_group_info(cl.kernel_work_group_info.WORK_GROUP_SIZE, self.device)
 
     def load(self, plan: Plan, binaries: bytes) -> OpenClSequence:
         with driver_errors:
-            program = self._built(cl.Program(_driver_context(self._device), [self._device], [binaries]))
-            functions = [OpenClFunction(launch, step) for step, launch in enumerate(plan.launches)]
-            return OpenClSequence(functions, OpenClTensorBuilder(plan, program))
+            kernels = self.kernels(plan, binaries)
+            functions = [
+                OpenClFunction(launch, step, self.most_threads(kernels.entry(launch)))
+                for step, launch in enumerate(plan.launches)
+            ]
+            return OpenClSequence(functions, OpenClTensorBuilder(plan, kernels, self.device))
+
+
+class PoclKernelGenerator(OpenClKernelGenerator):
+    """PoCL caches what it builds from source. Asking it for binaries compiles every kernel a second time."""
+
+    def compile(self, sources: dict[str, str]) -> bytes:
+        return b""
+
+    def kernels(self, plan: Plan, binaries: bytes) -> Kernels:
+        return SwitchedKernels(self.device, prelude(self.target), plan)

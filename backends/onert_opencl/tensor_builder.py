@@ -8,32 +8,29 @@ from typing import Any
 import numpy as np
 import pyopencl as cl
 
-from kernels_cl.devices import refuse_fork
 from kernels_cl.plan import Place, Plan
+from onert_opencl.driver import driver_context, driver_errors
+from onert_opencl.programs import Kernels
 from onert_py.backend.contract import Context, TensorBuilder
 from onert_py.errors import BackendError
 
 _FLAGS, _MAP = cl.mem_flags, cl.map_flags
 
 
-class _DriverErrors:
-    """Turns the driver's errors into ours."""
-
-    def __enter__(self) -> None:
-        refuse_fork("opencl")
-
-    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
-        if isinstance(error, cl.Error):
-            raise BackendError(f"OpenCL failed: {str(error)[:2000]}") from error
-
-
-driver_errors = _DriverErrors()
+def shares_host_memory(device: cl.Device) -> bool:
+    return bool(device.host_unified_memory)
 
 
 class OpenClTensorBuilder(TensorBuilder["OpenClContext"]):
-    def __init__(self, plan: Plan, program: cl.Program) -> None:
-        self.plan, self.program, self.arena_bytes = plan.without_data(), program, plan.sizes["arena"]
-        self.driver_context = program.get_info(cl.program_info.CONTEXT)
+    def __init__(self, plan: Plan, kernels: Kernels, device: cl.Device) -> None:
+        self.plan, self.kernels, self.arena_bytes = plan.without_data(), kernels, plan.sizes["arena"]
+        self.driver_context, self.unified = driver_context(device), shares_host_memory(device)
+        for space in ("inputs", "outputs", "arena"):
+            if plan.sizes[space] > device.max_mem_alloc_size:
+                raise BackendError(
+                    f"the {space} of this model would take {plan.sizes[space]} bytes, and the largest buffer on "
+                    f"{device.name.strip()} is {device.max_mem_alloc_size}: use a smaller batch or another backend"
+                )
         queue = cl.CommandQueue(self.driver_context)
         # A buffer each, since devices limit one buffer to a part of their memory.
         self.constants = {
@@ -62,7 +59,7 @@ class OpenClContext(Context):
     def __init__(self, tensors: OpenClTensorBuilder) -> None:
         plan, context = tensors.plan, tensors.driver_context
         self._plan, self.queue = plan, cl.CommandQueue(context)
-        self._unified = self.queue.device.host_unified_memory
+        self._unified = tensors.unified
         self._pending: list[cl.Event] = []  # dropping the event of a copy would wait for it
 
         def buffer(nbytes: int, flags: int = 0) -> cl.Buffer:
@@ -75,12 +72,10 @@ class OpenClContext(Context):
         )
         self._blocks["arena"] = buffer(plan.sizes["arena"])
         self._buffers: dict[Place, cl.Buffer] = dict(tensors.constants)
-        # What enqueue_nd_range_kernel takes. Arguments live in a kernel object, so each launch has its own.
+        # What enqueue_nd_range_kernel takes.
         self.launches: list[tuple[Any, ...]] = []
         for launch in plan.launches:
-            kernel = cl.Kernel(tensors.program, launch.name)
-            for number, place in enumerate(launch.arguments):
-                kernel.set_arg(number, self._buffer(place))
+            kernel = tensors.kernels.bound(launch, [self._buffer(place) for place in launch.arguments])
             self.launches.append((self.queue, kernel, (launch.blocks * launch.threads,), (launch.threads,)))
         self._clear_status()
 
