@@ -16,6 +16,9 @@ SETTINGS = ("BACKENDS", "OP_BACKEND_", "EXECUTOR", "NUM_THREADS", "FP16_ENABLE")
 
 def pytest_addoption(parser):
     parser.addoption("--backends", help="the backends to test, such as cuda,opencl (default: all that are available)")
+    parser.addoption(
+        "--full", action="store_true", help="run the whole device matrix even where kernels compile slowly"
+    )
 
 
 def pytest_configure(config):

@@ -12,6 +12,7 @@ import typer
 from onert_py.errors import OnertError
 
 COMMANDS = [
+    "selftest",
     "devices",
 ]
 

@@ -36,7 +36,7 @@ class Clamp(Activation):
         return clamp(x, *self.bounds)
 
     def table(self, x: Operand, out: Operand) -> np.ndarray:
-        return Requantizer(scale32(x) / scale32(out), out, self.bounds)(centred(x))
+        return Requantizer(x.scale / out.scale, out, self.bounds)(centred(x))
 
 
 @register("RELU")
@@ -71,7 +71,8 @@ class LeakyRelu(Activation):
         return select(x > 0, x, x * self.alpha)
 
     def table(self, x: Operand, out: Operand) -> np.ndarray:
-        above, below = (Multiplier(scale32(x) * gain / scale32(out))(centred(x)) for gain in (1, abs(self.alpha)))
+        gains = (1, abs(float(np.float32(self.alpha))))
+        above, below = (Multiplier(x.scale * gain / out.scale)(centred(x)) for gain in gains)
         return np.where(centred(x) >= 0, above, -below if self.alpha < 0 else below) + out.zero_point
 
 

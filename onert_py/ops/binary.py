@@ -40,7 +40,6 @@ from onert_py.ops.scaling import (
     bounds_of,
     is_quantized,
     require_quantized,
-    scale32,
 )
 
 IntegerRule = Callable[[Ints, Ints], Ints]
@@ -158,7 +157,7 @@ class Mul(Arithmetic):
     function, primitive = np.multiply, "mul"
 
     def quantized(self, a: Operand, b: Operand, out: Operand) -> IntegerRule:
-        finish = Requantizer(scale32(a) * scale32(b) / scale32(out), out, bounds_of(self.activation))
+        finish = Requantizer(a.scale * b.scale / out.scale, out, bounds_of(self.activation))
         return lambda x, y: finish((x - a.zero_point) * (y - b.zero_point))
 
 
@@ -189,7 +188,7 @@ class Div(Arithmetic):
         return a / b if a.dtype == FLOAT32 else _divide(a, b)[0]
 
     def quantized(self, a: Operand, b: Operand, out: Operand) -> IntegerRule:
-        finish = Requantizer(scale32(a) / (scale32(b) * scale32(out)), out, bounds_of(self.activation))
+        finish = Requantizer(a.scale / (b.scale * out.scale), out, bounds_of(self.activation))
         gain, shift = int(finish.multiplier.multipliers[0]), int(finish.multiplier.shifts[0])
 
         def rule(x: Ints, y: Ints) -> Ints:
@@ -327,7 +326,7 @@ class PReLU(Binary):
         return select(x < 0, x * alpha, x)
 
     def quantized(self, a: Operand, b: Operand, out: Operand) -> IntegerRule:
-        above, below = (Requantizer(scale32(a) * gain / scale32(out), out) for gain in (1, scale32(b)))
+        above, below = (Requantizer(a.scale * gain / out.scale, out) for gain in (1, b.scale))
         return lambda x, alpha: where(
             x < a.zero_point, below((x - a.zero_point) * (alpha - b.zero_point)), above(x - a.zero_point)
         )

@@ -77,9 +77,7 @@ class BatchMatMul(Weighted):
     def products(self, node: Operation) -> Products:
         x, y = node.operands
         rounding = WideRequantizer if x.dtype == INT16 else Requantizer
-        return Products(
-            x, y, None, node.output, "NONE", y.rank - 1 - self.adj_y, rounding, single_precision_scales=True
-        )
+        return Products(x, y, None, node.output, "NONE", y.rank - 1 - self.adj_y, rounding)
 
     def infer(self, x: Operand, y: Operand) -> Shape:
         require_rank(x, 2, 8)

@@ -40,7 +40,6 @@ from onert_py.ops.scaling import (
     dequantize,
     parameters,
     require_quantized,
-    scale32,
 )
 
 INT16 = np.dtype("int16")
@@ -75,7 +74,6 @@ class Products:
     activation: str = "NONE"
     channel_axis: int = 0  # of the weights
     rounding: type[Requantizer] = Requantizer
-    single_precision_scales: bool = False  # whether LiteRT multiplies the operands' scales in float32
 
     @property
     def is_float(self) -> bool:
@@ -115,10 +113,8 @@ class Products:
         scales = self.weights.quantization.scales
         if channels and len(scales) > 1:
             scales = np.resize(scales, channels)
-        products = (
-            scales * scale32(self.x) if self.single_precision_scales else scales.astype(np.float64) * self.x.scale
-        )
-        return self.rounding(products.astype(np.float64) / self.out.scale, self.out, bounds_of(self.activation))
+        factors = scales.astype(np.float64) * self.x.scale / self.out.scale
+        return self.rounding(factors, self.out, bounds_of(self.activation))
 
     @cached_property
     def _work_type(self) -> np.dtype:
@@ -230,4 +226,4 @@ def convolution_products(
     )
     activation = getattr(op, "fused_activation_function", "NONE")
     rounding = WideRequantizer if wide_sums else Requantizer
-    return Products(x, weights, bias, node.output, activation, axis, rounding, x.dtype == np.uint8)
+    return Products(x, weights, bias, node.output, activation, axis, rounding)

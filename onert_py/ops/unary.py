@@ -78,7 +78,7 @@ class Abs(Unary):
     types, function, primitive = REALS, np.abs, "abs"
 
     def table(self, x: Operand, out: Operand) -> np.ndarray:
-        return Requantizer(scale32(x) / scale32(out), out)(abs(centred(x)))
+        return Requantizer(x.scale / out.scale, out)(abs(centred(x)))
 
 
 @register("NEG", "NegOptions")

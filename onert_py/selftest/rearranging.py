@@ -11,7 +11,7 @@ IMAGE, BLOCK = data(3, 5, 7, 19), data(2, 3, 5)
 
 def _shapes() -> Iterator[Case]:
     yield from each("RESHAPE", "float32 | int8 bool float16!", IMAGE, [7, -1, 3])
-    yield from each("RESHAPE", "| float32", data(1, 1), new_shape=[])
+    yield from each("RESHAPE", "| float32", data(1, 1), [])
     yield from each("SQUEEZE", "| float32", data(1, 3, 1, 2), squeeze_dims=[-2])
     yield from each("EXPAND_DIMS", "| int32", BLOCK, -2)
     yield from each("SHAPE", "| float32", BLOCK, out_type="INT64")

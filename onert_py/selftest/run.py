@@ -65,6 +65,11 @@ def on_backend(backend: str, **options: Any) -> Run:
     return run
 
 
+def batches(cases: Sequence[Case], size: int = 40) -> list[Sequence[Case]]:
+    """Shares of the cases that are worth a model each."""
+    return [cases[start : start + size] for start in range(0, len(cases), size)]
+
+
 def run_cases(cases: Sequence[Case], run: Run, tolerance: float = TOLERANCE) -> Iterator[Result]:
     """All the cases as one model. If that is refused, each half is tried, down to the case that is the cause."""
     if not cases:

@@ -183,6 +183,9 @@ class Case:
     core: bool = True  # whether it is in the short run, which has to be quick even where kernels compile slowly
     lowered: bool = True  # False declares that only `cpu` runs it
 
+    def runs_on(self, backend: str) -> bool:
+        return self.lowered or backend == "cpu"
+
     def __str__(self) -> str:
         return "-".join(part for part in (self.group, self.kind, self.detail) if part)
 

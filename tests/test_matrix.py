@@ -1,0 +1,90 @@
+"""The device test matrix: `cpu` against LiteRT, and the lowerings and every backend against `cpu`."""
+
+import re
+
+import pytest
+
+import onert_py
+from onert_py.cli import main
+from onert_py.selftest import all_cases, batches, difference, on_backend, run_cases
+from oracle import litert
+from program_evaluator import run_lowered
+
+CASES = all_cases()
+CORE, REST = ([case for case in CASES if case.lowered and case.core == core] for core in (True, False))
+GROUPS = sorted({case.group for case in CASES})
+# Where LiteRT gives no answer to compare with. test_operators.py checks these against their definitions.
+NO_ORACLE = re.compile(r"Erf")
+# LiteRT quantizes the activations of these, where we keep them as they are.
+DYNAMIC_RANGE = {"hybrid"}
+
+
+def problems(results):
+    return "\n".join(f"{r.case}: {r.status}: {r.detail}" for r in results if r.status != "passed")
+
+
+def litert_with_custom_ops(model, inputs):
+    has_custom = any(operation.op.custom for operation in model.graphs[0].operations)
+    return litert(model, inputs, "BUILTIN" if has_custom else "BUILTIN_REF")
+
+
+@pytest.mark.parametrize("group", [group for group in GROUPS if not NO_ORACLE.fullmatch(group)])
+def test_cpu_matches_litert(group):
+    for case in (case for case in CASES if case.group == group and not NO_ORACLE.fullmatch(str(case))):
+        model, inputs = case.build()
+        outputs = onert_py.Session(model, backends="cpu").run(inputs)
+        for got, wanted in zip(outputs, litert_with_custom_ops(model, inputs), strict=True):
+            assert not difference(got, wanted, 3e-2 if case.kind in DYNAMIC_RANGE else 1e-4), str(case)
+
+
+@pytest.mark.parametrize("batch", batches(CORE + REST), ids=lambda batch: batch[0].group)
+def test_lowering_matches_cpu(batch):
+    assert not (found := problems(run_cases(batch, run_lowered))), found
+
+
+def test_declared_gaps_are_real():
+    gaps = [case for case in CASES if not case.lowered]
+    for case in gaps:
+        with pytest.raises(onert_py.UnsupportedError):
+            run_lowered(*case.build())
+            pytest.fail(f"{case} is lowered: declare it so")
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [*batches(CORE), *batches(REST)],
+    ids=lambda batch: f"{'core' if batch[0].core else 'rest'}-{batch[0].group}",
+)
+def test_backend_matches_cpu(backend, batch, request):
+    if backend == "opencl" and not (batch[0].core or request.config.getoption("full")):
+        [status] = (status for status in onert_py.devices() if status.backend == backend)
+        if not any(device.is_gpu for device in status.devices):
+            pytest.skip("OpenCL kernels compile slowly on a CPU device: --full runs these too")
+    assert not (found := problems(run_cases(batch, on_backend(backend)))), found
+
+
+def test_case_names_are_distinct():
+    assert len(set(map(str, CASES))) == len(CASES)
+
+
+def test_a_wrong_result_names_its_case():
+    cases = [case for case in CASES if case.group == "NEG"]
+
+    def faulty(model, inputs):
+        outputs = on_backend("cpu")(model, inputs)
+        outputs[1][0, 5] += 1
+        return outputs
+
+    assert [result.status for result in run_cases(cases, faulty)] == ["passed", "failed", "passed"]
+
+
+def test_selftest_prints_a_grid(capsys):
+    with pytest.raises(SystemExit) as stop:
+        main(["selftest", "--backends", "jit", "--only", "neg-"])
+    assert stop.value.code == 0
+    assert re.search(r"NEG +3/3.*3 of 3 cases passed", capsys.readouterr().out, re.DOTALL)
+
+
+def test_selftest_refuses_a_filter_that_matches_nothing():
+    with pytest.raises(SystemExit, match="no case has 'nothing'"):
+        main(["selftest", "--only", "nothing"])
