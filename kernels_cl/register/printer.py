@@ -14,7 +14,7 @@ import numpy as np
 from kernels_cl.printer import VALUE_NAMES, Predicate, Printer, literal, operation
 from kernels_cl.source import HALF, STATUS, Signature
 from kernels_cl.tile import power_of_two_above
-from onert_py.lowering.expr import BOOL, FLOAT32, INT32, INT64, Access, Expr, identity, node, value_type
+from onert_py.lowering.expr import BOOL, FLOAT32, INT32, INT64, Access, Expr, identity, node, value_type, walk
 from onert_py.lowering.index import Atom, Axis, Computed, Division, Index, Quotient
 
 ELEMENT_NAMES = {
@@ -94,6 +94,9 @@ class VectorPrinter(Printer):
 
     def _reduction(self, expr: Expr) -> str:
         (kind, axes), [term] = expr.attr, expr.args
+        for inner in walk(term):  # such as the maximum whose position is sought: once, not once per term
+            if inner.op == "reduce" and inner.axes <= expr.axes:
+                self.value(inner)
         total, names = self.new_total(kind, term), {axis: self.fresh_name() for axis in axes}
         lines = self.nested(names).joined(kind, term, total)
         for axis in reversed(axes):
