@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
+from onert_py.backend.contract import Device
 from onert_py.errors import ModelError, OnertError
 from onert_py.execution.batches import EntryRunner
 from onert_py.execution.executor import LinearExecutor, to_host
@@ -45,7 +46,7 @@ class EntryPoint:
         compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0})
         writer = next((state.writers[variable] for variable in stateless.writes), None)
         runner = EntryRunner(stateless.graph, compiler, derive_key(runtime.key, signature), self.inputs, writer)
-        self._placement = compiler.placement
+        self._placement, self._scheduler = compiler.placement, runtime.scheduler
         self._plan: Plan | None = None
         try:
             self._plan = runner.plan((*(info.shape for info in self.inputs), *state.shapes(stateless)))
@@ -73,6 +74,11 @@ class EntryPoint:
     def placement(self) -> dict[int, str]:
         """The backend of each operator, by its index in the file. Those that were folded away are left out."""
         return dict(sorted(self._placement.items()))
+
+    @property
+    def devices(self) -> dict[str, Device]:
+        """The device of each backend in `placement`."""
+        return {id: self._scheduler.backend(id).config.device for id in dict.fromkeys(self.placement.values())}
 
     def run(self, inputs: Any = (), *, on_device: bool = False) -> Any:
         """Takes an array, or a list in input order, and gives a list of outputs. A dict gives a dict.

@@ -13,7 +13,10 @@ from onert_py.errors import OnertError
 
 COMMANDS = [
     "selftest",
+    "run",
+    "bench",
     "devices",
+    "demo",
 ]
 
 
