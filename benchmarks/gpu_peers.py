@@ -175,7 +175,7 @@ def jax_runner(network, sample, fp16, small):
     return lambda array: np.asarray(compiled(weights, array))
 
 
-def litert_runner(model_bytes, sample, gpu):
+def litert_runner(model_bytes, gpu):
     """LiteRT's compiled model, on its GPU accelerator or on the CPU."""
     from ai_edge_litert.compiled_model import CompiledModel, HardwareAccelerator
 

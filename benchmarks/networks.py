@@ -85,13 +85,14 @@ class Network(NamedTuple):
     function: Callable
     precisions: tuple[str, ...]
 
-    def sample(self, batch, small=False):
-        """A float32 image batch, or token ids."""
+    def sample(self, batch, small=False, int8=False):
+        """A batch of images, or token ids."""
         rng = np.random.default_rng(0)
         if self.function is bert:
             return rng.integers(0, 1000, (batch, 16 if small else 128), np.int32)
         side = 32 if small else 224
-        return rng.standard_normal((batch, side, side, 3), np.float32)
+        images = rng.standard_normal((batch, side, side, 3), np.float32)
+        return np.clip(np.rint(images / INPUT_SCALE), -128, 127).astype(np.int8) if int8 else images
 
 
 NETWORKS = {
@@ -100,10 +101,6 @@ NETWORKS = {
     "bert": Network(bert, ("float32", "fp16")),
 }
 INPUT_SCALE = 1 / 32
-
-
-def quantized_input(sample):
-    return np.clip(np.rint(sample / INPUT_SCALE), -128, 127).astype(np.int8)
 
 
 class ModelLayers:
@@ -182,8 +179,6 @@ class ModelLayers:
 def build_model(name, precision, batch, small=False):
     """(model, input). fp16 is the float32 model, run with fp16=True."""
     network, layers = NETWORKS[name], ModelLayers(int8=precision == "int8")
-    sample = network.sample(batch, small)
-    if layers.int8:
-        sample = quantized_input(sample)
+    sample = network.sample(batch, small, layers.int8)
     x = layers.builder.input("x", sample.shape, sample.dtype, INPUT_SCALE if layers.int8 else None)
     return layers.builder.build([network.function(layers, x, small)]), sample
