@@ -37,7 +37,8 @@ def _card(ordinal: int) -> Card:
     device = _checked(driver.cuDeviceGet(ordinal))
 
     def attribute(name: str) -> int:
-        return _checked(driver.cuDeviceGetAttribute(driver.CUdevice_attribute[f"CU_DEVICE_ATTRIBUTE_{name}"], device))
+        key = getattr(driver.CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return _checked(driver.cuDeviceGetAttribute(key, device))
 
     name = _checked(driver.cuDeviceGetName(256, device)).partition(b"\0")[0].decode()
     arch = 10 * attribute("COMPUTE_CAPABILITY_MAJOR") + attribute("COMPUTE_CAPABILITY_MINOR")

@@ -24,13 +24,8 @@ typedef unsigned long long u64;
 // From sm_90 on, a kernel starts while the one before it still runs. Up to here it may touch only constants.
 FUNCTION void AWAIT_INPUTS() {
 #if __CUDA_ARCH__ >= 900
-#ifdef EARLY_TRIGGER
-    asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-    asm volatile("griddepcontrol.wait;" ::: "memory");
-#else
     asm volatile("griddepcontrol.wait;" ::: "memory");
     asm volatile("griddepcontrol.launch_dependents;" ::: "memory");
-#endif
 #endif
 }
 
