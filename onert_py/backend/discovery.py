@@ -36,7 +36,11 @@ def backend_id(name: object, origin: str) -> str:
 class Backend:
     id: str
     config: Config
-    generator: KernelGenerator
+
+    @functools.cached_property
+    def generator(self) -> KernelGenerator:
+        """Made on first use, since a backend may be passed over for its device."""
+        return self.config.kernel_generator()
 
 
 def load_backend(id: str, options: Options) -> Backend | str:
@@ -45,7 +49,7 @@ def load_backend(id: str, options: Options) -> Backend | str:
         return "no plugin provides it"
     try:
         config = plugins()[id].load()(options)
-        return config.initialize() or Backend(id, config, config.kernel_generator())
+        return config.initialize() or Backend(id, config)
     except ConfigError:
         raise
     except Exception as error:  # one broken plugin must not take the others with it

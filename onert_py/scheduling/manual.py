@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import functools
 import logging
+import os
 import sys
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 
 from onert_py import cache
-from onert_py.backend.discovery import PREFERENCE, Backend, load_backend
+from onert_py.backend.discovery import Backend, load_backend
 from onert_py.errors import BackendError, OnertError, UnsupportedError
 from onert_py.ir.graph import Operation
 from onert_py.ir.inference import blame
@@ -17,6 +19,8 @@ from onert_py.scheduling.settings import Settings
 
 # From this many operations on, reading a backend's answers from disk is quicker than asking it.
 _WORTH_CACHING = 16
+_CPU_BACKENDS = ("jit", "cpu")
+_GPU_NODES = ("nvidia", "nvhost", "nvgpu", "dri", "kfd", "dxg", "mali", "kgsl", "galcore", "pvr")  # how names in /dev begin
 _log = logging.getLogger("onert_py")
 
 
@@ -46,14 +50,34 @@ class ManualScheduler:
     def _candidates(self) -> Iterator[Backend]:
         """In order of preference. One that is never reached is never loaded."""
         listed = self.settings.backends
-        for id in dict.fromkeys([*listed, "cpu"] if listed and self.settings.fallback else listed or PREFERENCE):
+        for id in dict.fromkeys([*listed, "cpu"] if listed and self.settings.fallback else listed or self._defaults):
             backend = self._load(id)
             if isinstance(backend, str):
                 if listed and id not in self._warned:
                     self._warned.add(id)
                     _log.warning("skipping backend %s: %s", id, backend)
-            elif listed or id != "opencl" or backend.config.device.is_gpu:  # on a CPU, jit is faster
+            else:
                 yield backend
+
+    @functools.cached_property
+    def _defaults(self) -> Sequence[str]:
+        """The GPU backends count only where they find a GPU: on a CPU, jit is faster."""
+
+        def finds_gpu(id: str) -> bool:
+            backend = self._load(id)
+            return not isinstance(backend, str) and backend.config.device.is_gpu
+
+        # Asking the drivers takes a quarter of a warm start, so a machine with no sign of a GPU is asked only once.
+        nodes = sorted(os.listdir("/dev")) if sys.platform == "linux" else None
+        key = "no GPU", nodes, self.settings.options.device
+        has_no_sign = nodes is not None and not any(name.startswith(_GPU_NODES) for name in nodes)
+        if has_no_sign and cache.lookup(key):
+            return _CPU_BACKENDS
+        if first := next(filter(finds_gpu, ("cuda", "opencl")), None):
+            return first, *_CPU_BACKENDS
+        if has_no_sign:
+            cache.store(key, True)
+        return _CPU_BACKENDS
 
     def place(self, operations: Sequence[Operation], key: str, origins: Mapping[int, Op]) -> dict[Operation, Backend]:
         """`key` identifies the operations. `origins` are the file's operators, whose pins their parts inherit."""
