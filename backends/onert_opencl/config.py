@@ -1,10 +1,8 @@
-"""Finds the OpenCL device, and reads its limits."""
+"""Chooses the OpenCL device, and reads its limits."""
 
 from __future__ import annotations
 
 import os
-import shutil
-import sys
 from typing import TYPE_CHECKING, Literal, cast
 
 from kernels_cl.devices import choose_device, forked_after_start
@@ -13,37 +11,11 @@ from onert_py.backend.contract import Config, Device
 from onert_py.errors import ConfigError
 
 if TYPE_CHECKING:
-    import pyopencl as cl
-
     from onert_opencl.kernel_generator import OpenClKernelGenerator
 
 _INSTALL = 'install your GPU\'s OpenCL driver, or pip install "onert-py[pocl]" for a CPU device'
 # Their local memory is slow or is just the cache, so tiles stay in registers.
 _REGISTER_TILE_GPUS = ("mali", "immortalis", "adreno", "powervr")
-
-
-def _all_devices() -> list[cl.Device]:
-    import pyopencl as cl
-
-    if sys.platform == "linux" and "OCL_ICD_VENDORS" not in os.environ:
-        # Containers get NVIDIA's library without the file that registers it. A missing library is skipped.
-        os.environ.setdefault("OCL_ICD_FILENAMES", "libnvidia-opencl.so.1")
-    try:
-        platforms = {platform.int_ptr: platform for platform in cl.get_platforms()}  # one may be listed twice
-        devices = [device for platform in platforms.values() for device in platform.get_devices()]
-    except cl.Error:
-        return []
-    return [device for device in devices if device.available and device.compiler_available and device.endian_little]
-
-
-def _is_gpu(device: cl.Device) -> bool:
-    import pyopencl as cl
-
-    return bool(device.type & cl.device_type.GPU)
-
-
-def _is_pocl_cpu(device: cl.Device) -> bool:
-    return device.platform.name == "Portable Computing Language" and not _is_gpu(device)
 
 
 class OpenClConfig(Config):
@@ -54,23 +26,24 @@ class OpenClConfig(Config):
     def initialize(self) -> str | None:
         if reason := forked_after_start(self.id):
             return reason
-        found = self._found = _all_devices()
+        from onert_opencl import devices
+
+        found = devices.all_devices()
         if not found:
             return f"there is no OpenCL device: {_INSTALL}"
-        # A GPU before a CPU, a discrete one before an integrated one, and then the largest.
-        best = max(
-            found, key=lambda device: (_is_gpu(device), not device.host_unified_memory, device.max_compute_units)
-        )
-        number = choose_device([device.name.strip() for device in found], self.options.device, found.index(best))
+        self._devices = [Device(device.name.strip(), devices.is_gpu(device)) for device in found]
+        best = found.index(max(found, key=devices.preference))
+        number = choose_device([device.name for device in self._devices], self.options.device, best)
         if isinstance(number, str):
             return number
-        self.cl_device, self.device = found[number], self.devices()[number]
-        if _is_pocl_cpu(self.cl_device) and shutil.which("ld") is None:
-            return "PoCL needs the linker `ld`: install binutils"  # without it, PoCL aborts the process
-        return None
+        self.cl_device, self.device = found[number], self._devices[number]
+        self._is_pocl = devices.is_pocl_cpu(self.cl_device)
+        if self.options.threads and not self.device.is_gpu:
+            self.cl_device = devices.with_cores(self.cl_device, self.options.threads)
+        return devices.why_pocl_cannot_link() if self._is_pocl else None
 
     def devices(self) -> list[Device]:
-        return [Device(device.name.strip(), _is_gpu(device)) for device in self._found]
+        return self._devices
 
     def target(self) -> Target:
         device, is_cpu = self.cl_device, not self.device.is_gpu
@@ -92,7 +65,7 @@ class OpenClConfig(Config):
     def kernel_generator(self) -> OpenClKernelGenerator:
         from onert_opencl.kernel_generator import OpenClKernelGenerator, PoclKernelGenerator
 
-        kind = PoclKernelGenerator if _is_pocl_cpu(self.cl_device) else OpenClKernelGenerator
+        kind = PoclKernelGenerator if self._is_pocl else OpenClKernelGenerator
         return kind(self.target(), self.cl_device)
 
 

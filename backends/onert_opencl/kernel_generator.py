@@ -37,9 +37,9 @@ class OpenClFunction(Function[OpenClContext]):
         if not self.fits:
             return math.inf
         with driver_errors:
-            context.queue.finish()
-            queue = cl.CommandQueue(context.queue.context, properties=cl.command_queue_properties.PROFILING_ENABLE)
-            _, *launch = context.launches[self._step]
+            usual, *launch = context.launches[self._step]
+            usual.finish()
+            queue = cl.CommandQueue(usual.context, usual.device, cl.command_queue_properties.PROFILING_ENABLE)
             events = [cl.enqueue_nd_range_kernel(queue, *launch) for _ in range(TIMED_REPEATS)]
             queue.finish()
             return min(event.profile.end - event.profile.start for event in events) * 1e-9

@@ -9,6 +9,7 @@ import numpy as np
 import pyopencl as cl
 
 from kernels_cl.plan import Place, Plan
+from onert_opencl.devices import shares_host_memory
 from onert_opencl.driver import driver_context, driver_errors
 from onert_opencl.programs import Kernels
 from onert_py.backend.contract import Context, TensorBuilder
@@ -17,21 +18,17 @@ from onert_py.errors import BackendError
 _FLAGS, _MAP = cl.mem_flags, cl.map_flags
 
 
-def shares_host_memory(device: cl.Device) -> bool:
-    return bool(device.host_unified_memory)
-
-
 class OpenClTensorBuilder(TensorBuilder["OpenClContext"]):
     def __init__(self, plan: Plan, kernels: Kernels, device: cl.Device) -> None:
         self.plan, self.kernels, self.arena_bytes = plan.without_data(), kernels, plan.sizes["arena"]
-        self.driver_context, self.unified = driver_context(device), shares_host_memory(device)
+        self.device, self.driver_context = device, driver_context(device)
         for space in ("inputs", "outputs", "arena"):
             if plan.sizes[space] > device.max_mem_alloc_size:
                 raise BackendError(
                     f"the {space} of this model would take {plan.sizes[space]} bytes, and the largest buffer on "
                     f"{device.name.strip()} is {device.max_mem_alloc_size}: use a smaller batch or another backend"
                 )
-        queue = cl.CommandQueue(self.driver_context)
+        queue = cl.CommandQueue(self.driver_context, device)
         # A buffer each, since devices limit one buffer to a part of their memory.
         self.constants = {
             place: cl.Buffer(self.driver_context, _FLAGS.READ_ONLY, place.nbytes) for place in plan.constants
@@ -58,8 +55,8 @@ class OpenClContext(Context):
 
     def __init__(self, tensors: OpenClTensorBuilder) -> None:
         plan, context = tensors.plan, tensors.driver_context
-        self._plan, self.queue = plan, cl.CommandQueue(context)
-        self._unified = tensors.unified
+        self._plan, self.queue = plan, cl.CommandQueue(context, tensors.device)
+        self._unified = shares_host_memory(tensors.device)
         self._pending: list[cl.Event] = []  # dropping the event of a copy would wait for it
 
         def buffer(nbytes: int, flags: int = 0) -> cl.Buffer:

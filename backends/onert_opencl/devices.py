@@ -1,0 +1,69 @@
+"""Finds the OpenCL devices."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pyopencl as cl
+
+NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
+# What the PoCL from pip links each kernel with. Those from other sources depend on what they need.
+_LINKED_LIBRARIES = (("lib*/gcc/*/*/libgcc.a",), ("lib*/libc.so", "lib/*-linux-gnu/libc.so"))
+_SYSTEM = Path("/usr")
+
+
+def all_devices() -> list[cl.Device]:
+    if sys.platform == "linux" and "OCL_ICD_VENDORS" not in os.environ:
+        # Containers get NVIDIA's library without the file that registers it. A missing library is skipped.
+        os.environ.setdefault("OCL_ICD_FILENAMES", NVIDIA_LIBRARY)
+    platforms, devices = [], []
+    with contextlib.suppress(cl.Error):  # there is no driver
+        platforms = cl.get_platforms()
+    for platform in dict.fromkeys(platforms):  # a library that is also registered is listed twice
+        with contextlib.suppress(cl.Error):  # a driver without its hardware must not hide the others
+            devices += filter(_is_usable, platform.get_devices())
+    return devices
+
+
+def _is_usable(device: cl.Device) -> bool:
+    return bool(device.available and device.compiler_available and device.endian_little)
+
+
+def is_gpu(device: cl.Device) -> bool:
+    return bool(device.type & cl.device_type.GPU)
+
+
+def shares_host_memory(device: cl.Device) -> bool:
+    return bool(device.host_unified_memory)
+
+
+def preference(device: cl.Device) -> tuple[bool, bool, int]:
+    """A GPU before a CPU, a discrete one before an integrated one, and then the largest."""
+    return is_gpu(device), not shares_host_memory(device), device.max_compute_units
+
+
+def is_pocl_cpu(device: cl.Device) -> bool:
+    return device.platform.name == "Portable Computing Language" and not is_gpu(device)
+
+
+def why_pocl_cannot_link() -> str | None:
+    """PoCL aborts the process when linking a kernel fails."""
+    from_pip = (Path(cl.__file__).parent / ".libs" / "pocl.icd").exists()
+    libraries = (any(any(_SYSTEM.glob(pattern)) for pattern in patterns) for patterns in _LINKED_LIBRARIES)
+    if shutil.which("ld") and (not from_pip or all(libraries)):
+        return None
+    return "PoCL links kernels with `ld` and the C libraries: install them, as by `apt install gcc libc6-dev`"
+
+
+@functools.cache
+def with_cores(device: cl.Device, cores: int) -> cl.Device:
+    """That many of a CPU's cores as a device, or all of them if the driver cannot divide it."""
+    equally = cl.device_partition_property.EQUALLY
+    if cores >= device.max_compute_units or equally not in device.partition_properties:
+        return device
+    return device.create_sub_devices([equally, cores])[0]
