@@ -73,6 +73,16 @@ def test_outputs_stay_on_the_device_and_belong_to_the_caller(gpu, rows):
     np.testing.assert_array_equal(second.get(), x, strict=True)
 
 
+def test_no_tensor_passes_through_the_host(gpu, monkeypatch):
+    negate, x, copies = negation(), gpu.asarray(X), []
+    copy = gpu.cuda.runtime.memcpyAsync
+    monkeypatch.setattr(gpu.cuda.runtime, "memcpyAsync", lambda *given: (copies.append(given[:3]), copy(*given)))
+    [y] = negate.run(x, on_device=True)
+    [(_, first_source, _), (last_destination, _, _)] = [item for item in copies if item[2] >= X.nbytes]
+    assert (first_source, last_destination) == (x.data.ptr, y.data.ptr)
+    np.testing.assert_array_equal(y.get(), -X)
+
+
 def test_a_gpu_array_reaches_a_backend_on_the_host(gpu):
     [y] = session(single("NEG", X.shape), "cpu").run(slowly_filled(gpu, X))
     np.testing.assert_array_equal(y, -X, strict=True)

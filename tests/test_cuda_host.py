@@ -1,7 +1,9 @@
 """The cuda backend's host code, on the real GPU or on the stand-in."""
 
 import gc
+import multiprocessing
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,12 +11,11 @@ import pytest
 import cuda_standin
 import onert_py
 from cuda_standin import card, machine
-from cuda_standin.fixtures import assert_as_on_cpu, made_up_inputs, on_archs, session
+from cuda_standin.fixtures import assert_as_on_cpu, contraction, cuda_generator, made_up_inputs, on_archs, session
 from gpu_cases import CASES, single
 from kernels_cl.tuner import tune
+from kernels_cl.winners import Winners
 from onert_py import ModelBuilder
-from onert_py.backend.contract import Options
-from onert_py.backend.discovery import load_backend
 from onert_py.errors import BackendError, InputError
 
 # Outputs that kernels write straight to the host, that take one copy, and that are staged in pieces.
@@ -78,21 +79,80 @@ def test_a_warm_start_compiles_nothing(gpu, monkeypatch):
 
 def test_a_tuned_model_gives_the_same_results(gpu):
     model = CASES["conv int8 deep"]()
-    [outcome] = tune(load_backend("cuda", Options()).generator, model.graphs[0], 2)
+    [outcome] = tune(cuda_generator(), model.graphs[0], 2)
     assert 0 < outcome.seconds <= outcome.default_seconds
     assert not outcome.rejected
     inputs = made_up_inputs(model)
     assert_as_on_cpu(session(model).run(inputs), model, inputs)
 
 
-def test_later_runs_allocate_nothing_and_replay_one_graph(standin, monkeypatch):
+def test_a_cuda_only_kernel_that_differs_is_dropped_with_a_warning(gpu, plant, monkeypatch, caplog):
+    model = CASES["conv int8"]()
+    inputs, tile = made_up_inputs(model), contraction(model, cuda_generator().target)[2]["mma", "direct"][0]
+    monkeypatch.setattr(Winners, "choose", lambda *_: tile)
+    plant('#define BYTE "s8"', '#define BYTE "u8"')
+    for _ in range(2):  # the cache holds the replacement, so the second start is right too, and silent
+        assert_as_on_cpu(session(model).run(inputs), model, inputs)
+    [record] = caplog.records
+    assert record.levelname == "WARNING"
+    assert f"{tile} gives other results" in record.getMessage()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork")
+def test_a_forked_child_gets_a_clear_error_and_the_parent_goes_on(gpu):
+    model, x = single("NEG", (5,)), np.ones(5, np.float32)
+    negate = session(model)
+    negate.run(x)
+
+    def child():
+        for action in (lambda: negate.run(x), lambda: negate.run(x), lambda: session(model)):
+            with pytest.raises(BackendError, match=r'does not survive a fork.*"spawn"'):
+                action()
+        np.testing.assert_array_equal(onert_py.Session(model, backends="cuda;cpu").run(x)[0], -x)
+
+    process = multiprocessing.get_context("fork").Process(target=child, daemon=True)
+    process.start()
+    process.join(60)
+    assert process.exitcode == 0
+    np.testing.assert_array_equal(negate.run(x + 1)[0], -x - 1)
+
+
+def test_each_partition_is_one_graph_replay(gpu, monkeypatch):
+    from cuda.bindings import driver
+
+    builder = ModelBuilder()
+    y = builder.input("x", (3, 140))
+    for name in ("SOFTMAX", "SOFTMAX", "NEG", "SOFTMAX", "SOFTMAX"):
+        y = builder.add(name, [y], **({"beta": 2.0} if name == "SOFTMAX" else {}))
+    model, replays = builder.build([y]), []
+    monkeypatch.setattr(gpu.cuda.Stream, "end_capture", counting(gpu.cuda.Stream.end_capture, replays))
+    chain, inputs = onert_py.Session(model, backends="cuda", op_backends={2: "cpu"}), made_up_inputs(model, 1)
+    assert list(chain.placement.values()) == ["cuda", "cuda", "cpu", "cuda", "cuda"]
+    chain.run(made_up_inputs(model))
+    replays.clear()
+    monkeypatch.delattr(driver, "cuLaunchKernelEx")
+    assert_as_on_cpu(chain.run(inputs), model, inputs)
+    assert len(replays) == len(set(replays)) == 2
+
+
+def counting(end_capture, replays):
+    """An `end_capture` whose graphs note each launch."""
+
+    def end(stream):
+        graph = end_capture(stream)
+        return SimpleNamespace(launch=lambda on: (replays.append(id(graph)), graph.launch(on)))
+
+    return end
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_later_runs_allocate_nothing(standin, monkeypatch, size):
     standin(card(90))
-    model = CASES["matmul int8"]()
-    product, inputs = session(model), made_up_inputs(model, 1)
-    product.run(made_up_inputs(model))
+    negate, x = session(single("NEG", (size,))), np.arange(size, dtype=np.float32)
+    negate.run(x + 1)
     monkeypatch.delattr(machine, "Block")
-    monkeypatch.delattr(cuda_standin.driver, "cuLaunchKernelEx")
-    assert_as_on_cpu(product.run(inputs), model, inputs)
+    monkeypatch.delattr(machine, "Queue")
+    np.testing.assert_array_equal(negate.run(x)[0], -x)
 
 
 def test_a_dropped_session_gives_its_memory_back(standin):

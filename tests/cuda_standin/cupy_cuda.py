@@ -3,18 +3,15 @@
 import ctypes
 import time
 import weakref
-from types import SimpleNamespace
 
 from cuda_standin import cupy_runtime as runtime
 from cuda_standin import machine
 from cuda_standin.machine import require
 
 
-class OutOfMemoryError(MemoryError):
-    pass
-
-
-memory = SimpleNamespace(OutOfMemoryError=OutOfMemoryError)
+class memory:
+    class OutOfMemoryError(MemoryError):
+        pass
 
 
 class Device:

@@ -20,6 +20,7 @@ void shuffle_xor(unsigned mask, void* value, int size, int lanes);
 // See INSTRUCTIONS in ptx.py.
 void ptx_widen(Operands), ptx_narrow(Operands), ptx_dp4a(Operands, Element a, Element b);
 void ptx_mma(Operands, int rows, int depth, Element a, Element b);
+void ptx_load_matrices(Operands, bool transposed);
 void ptx_copy(Operands), ptx_commit_copies(Operands), ptx_await_copies(Operands), ptx_fence_proxy(Operands);
 void ptx_wgmma(Operands, int columns, Element a, Element b);
 void ptx_fence_sums(Operands), ptx_commit_products(Operands), ptx_await_products(Operands);
@@ -31,11 +32,13 @@ extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 #define __device__
 #define __forceinline__ inline
-#define make_uint2(...) (uint2{__VA_ARGS__})
-#define make_uint4(...) (uint4{__VA_ARGS__})
 #define __uint_as_float(bits) __builtin_bit_cast(float, (unsigned)(bits))
 #define __float_as_uint(value) __builtin_bit_cast(unsigned, (float)(value))
 #define fmaf __builtin_fmaf
+
+// As macros these would be stored member by member, and escape the check of a vector's alignment.
+inline uint2 make_uint2(unsigned x, unsigned y) { return {x, y}; }
+inline uint4 make_uint4(unsigned x, unsigned y, unsigned z, unsigned w) { return {x, y, z, w}; }
 
 inline int __clz(int x) { return x ? __builtin_clz(x) : 32; }
 inline int __clzll(long long x) { return x ? __builtin_clzll(x) : 64; }

@@ -128,7 +128,9 @@ def cuLaunchKernelEx(config, f, kernelParams, extra):
     grid = config.gridDimX, config.gridDimY, config.gridDimZ
     block = config.blockDimX, config.blockDimY, config.blockDimZ
     shared_bytes = config.sharedMemBytes
-    require(all(1 <= n <= most for n, most in zip(grid + block, _MOST_BLOCKS + _MOST_THREADS)), "a size past the limits")
+    require(
+        all(1 <= n <= most for n, most in zip(grid + block, _MOST_BLOCKS + _MOST_THREADS)), "a size past the limits"
+    )
     require(math.prod(block) <= min(f.entry.most_threads, 1024), "more threads than the kernel's launch bounds")
     require(shared_bytes <= f.shared_bytes, "more shared memory than the kernel was allowed")
     overlaps = any(item.value.programmaticStreamSerializationAllowed for item in config.attrs[: config.numAttrs])

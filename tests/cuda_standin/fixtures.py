@@ -1,19 +1,27 @@
-"""Fixtures for the cuda backend's tests, which name this module in `pytest_plugins`. PYTEST_DONT_REWRITE"""
+"""Fixtures and helpers for the cuda backend's tests."""
 
 import contextlib
 import importlib
+import re
+from collections import defaultdict
 
 import numpy as np
 import pytest
 
 import cuda_standin
 import onert_py
-from gpu_cases import trials
+from gpu_cases import CASES
+from kernels_cl.schedule import schedule, tiles
 from onert_py.backend.contract import Options
 from onert_py.backend.discovery import load_backend
+from onert_py.lowering.forms import Contract
 
 HAS_GPU = not isinstance(load_backend("cuda", Options()), str)
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
+
+PRECISIONS = ["float32", "fp16", "int8"]
+# fp16 changes nothing in an integer model.
+VARIANTS = [(name, fp16) for name in CASES for fp16 in (False, True) if not (fp16 and "int8" in name)]
 
 
 def on_archs(*archs):
@@ -43,6 +51,25 @@ def gpu(request, standin):
     return importlib.import_module("cupy")
 
 
+@pytest.fixture
+def plant(monkeypatch):
+    """Call it with a pattern and its replacement, to spoil all CUDA text on its way to the compiler."""
+    counts = []
+
+    def spoil(pattern, replacement):
+        from cuda.bindings import nvrtc
+
+        def create(source, *rest, original=nvrtc.nvrtcCreateProgram):
+            text, count = re.subn(pattern, replacement, source.decode())
+            counts.append(count)
+            return original(text.encode(), *rest)
+
+        monkeypatch.setattr(nvrtc, "nvrtcCreateProgram", create)
+
+    yield spoil
+    assert not counts or any(counts), "the pattern is no longer in the kernels"
+
+
 def session(model, backend="cuda", **options):
     return onert_py.Session(model, backends=backend, fallback=False, **options)
 
@@ -64,11 +91,21 @@ def assert_as_on_cpu(outputs, model, inputs, fp16=False):
             np.testing.assert_array_equal(got, expected, strict=True)
 
 
-def wrong_tiles(model, per_kind, fp16=False):
-    """Tries some tiles of every kind on each kernel. Returns (all that were tried, those whose results differ)."""
-    generator, tried, wrong = load_backend("cuda", Options(fp16=fp16)).generator, [], []
-    for trial in trials(model.graphs[0], generator.target, per_kind):
-        agreement = trial.agreement(generator.load(trial.plan, generator.compile(trial.plan.sources)))
-        tried += trial.tiles
-        wrong += [tile for tile, agrees in zip(trial.tiles, agreement) if not agrees]
-    return tried, wrong
+def cuda_generator(fp16=False):
+    return load_backend("cuda", Options(fp16=fp16)).generator
+
+
+def wrong_tiles(generator, trial):
+    """Those whose results differ from the first's."""
+    agreement = trial.agreement(generator.load(trial.plan, generator.compile(trial.plan.sources)))
+    return [tile for tile, agrees in zip(trial.tiles, agreement, strict=True) if not agrees]
+
+
+def contraction(model, target):
+    """(the model's one Contract kernel, its setting, its tiles by core and feed, the likely best first)."""
+    program, setting = schedule(model.graphs[0], target)
+    [kernel] = [kernel for kernel in program.kernels if isinstance(kernel, Contract)]
+    kinds = defaultdict(list)
+    for tile in tiles(kernel, setting):
+        kinds[tile.core, tile.feed].append(tile)
+    return kernel, setting, dict(kinds)

@@ -78,6 +78,27 @@ void ptx_mma(Operands own, int rows, int depth, Element a_type, Element b_type) 
     }
 }
 
+// Operands: a register for each matrix of 8 by 8 halves, then an address. Lane 8 * m + r gives that of row r of matrix m.
+// Lane l receives columns 2 * (l % 4) and the next of row l / 4.
+void ptx_load_matrices(Operands own, bool transposed) {
+    const int count = own.count - 1;
+    const uint64_t offset = own.get<uint32_t>(count) - SHARED_START;
+    uint16_t row[8];
+    if (thread_number() % WARP < 8 * count) {
+        if (offset % 16) fail("misaligned ldmatrix");
+        touch_shared(offset, 16, false);
+        memcpy(row, shared + offset, 16);
+    }
+    struct Offer { Operands& operands; uint16_t* row; } offer = {own, row};
+    if (!meet_warp(CALLER, &offer)) return;
+    const auto of = [](int lane) { return (Offer*)self[lane].offered; };
+    for (int m = 0; m < count; m++)
+        for (int lane = 0; lane < WARP; lane++) {
+            const auto half = [&](int c) { return transposed ? of(8 * m + c)->row[lane / 4] : of(8 * m + lane / 4)->row[c]; };
+            of(lane)->operands.get<uint32_t>(m) = half(lane % 4 * 2) | half(lane % 4 * 2 + 1) << 16;
+        }
+}
+
 // ---- cp.async
 
 static void set_in_flight(const Copy& copy, bool value) {

@@ -13,6 +13,8 @@ INSTRUCTIONS = {
     r"mma\.sync\.aligned\.m16n8k16\.row\.col\.f32\.f16\.f16\.f32": (80, "ptx_mma, 16, 16, f16, f16"),
     r"mma\.sync\.aligned\.m8n8k16\.row\.col\.s32\.([su]8)\.([su]8)\.s32": (75, r"ptx_mma, 8, 16, \1, \2"),
     r"mma\.sync\.aligned\.m16n8k(16|32)\.row\.col\.s32\.([su]8)\.([su]8)\.s32": (80, r"ptx_mma, 16, \1, \2, \3"),
+    r"ldmatrix\.sync\.aligned\.(?:m8n8\.x\d|x\d\.m8n8)\.shared\.b16": (75, "ptx_load_matrices, false"),
+    r"ldmatrix\.sync\.aligned\.(?:m8n8\.x\d\.trans|x\d\.trans\.m8n8)\.shared\.b16": (75, "ptx_load_matrices, true"),
     r"cp\.async\.c[ag]\.shared\.global": (80, "ptx_copy"),
     r"cp\.async\.commit_group": (80, "ptx_commit_copies"),
     r"cp\.async\.wait_group": (80, "ptx_await_copies"),
@@ -59,7 +61,9 @@ def translate(text, arch):
     text = _ASM.sub(lambda statement: _statement(*statement.groups(), arch), text)
     for name, entry in entries.items():
         arguments = ", ".join(f"*({kind}*)(slots + {k})" for k, kind in enumerate(entry.parameters))
-        text += f'extern "C" [[gnu::no_sanitize_address]] void run_{name}(long long* slots) {{ {name}({arguments}); }}\n'
+        text += (
+            f'extern "C" [[gnu::no_sanitize_address]] void run_{name}(long long* slots) {{ {name}({arguments}); }}\n'
+        )
     return text, entries
 
 

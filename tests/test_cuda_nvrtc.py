@@ -1,0 +1,85 @@
+"""NVIDIA's own compiler builds the kernels, which needs no GPU, and the default tiles stay in registers."""
+
+import re
+
+import pytest
+
+from cuda_standin.fixtures import PRECISIONS, VARIANTS
+from gpu_cases import CASES, convolution, trials
+from kernels_cl.generator import default_plan
+from kernels_cl.target import typical_cuda_target
+from onert_py.execution.runtime import partitions
+from onert_py.lowering.program import why_not_lowered
+from onert_py.selftest import all_cases, merge
+
+pytest.importorskip("cuda.bindings.nvrtc", reason="needs the cuda12 or cuda13 extra")
+
+ARCHS = [75, 80, 90, 120]
+_SPILLS = re.compile(r"properties for (\w+)\n.* (\d+) bytes spill stores, (\d+) bytes spill loads")
+
+
+def spilling(sources, arch):
+    """Builds the kernels. Returns the bytes that each spills, for those that do."""
+    from onert_cuda.compiler import compile_kernels
+
+    log = "\n".join(cubin.log for cubin in compile_kernels(sources, arch, ["--ptxas-options=-v"]))
+    spills = {name: int(stores) + int(loads) for name, stores, loads in _SPILLS.findall(log)}
+    assert spills.keys() >= sources.keys()
+    assert "Potential Performance Loss" not in log  # which is how it reports wgmma instructions that it serialized
+    return {name: size for name, size in spills.items() if size}
+
+
+def default_sources(model, arch, fp16=False):
+    _, parts = partitions(model, lambda operation: why_not_lowered(operation) is None)
+    plans = [default_plan(part.graph, typical_cuda_target(arch, fp16)) for part in parts]
+    return {name: text for plan in plans for name, text in plan.sources.items()}
+
+
+def test_a_spill_is_noticed():
+    greedy = """ENTRY(1024) greedy(float* x, int rounds) {
+        float held[100];
+        UNROLL for (int k = 0; k < 100; k++) held[k] = x[k * THREAD];
+        for (int round = 0; round < rounds; round++)
+            UNROLL for (int k = 0; k < 100; k++) held[k] *= held[(k + 1) % 100];
+        UNROLL for (int k = 0; k < 100; k++) x[k * THREAD] = held[k];
+    }"""
+    assert spilling({"greedy": greedy}, 90)["greedy"] > 0
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_tiles_of_every_kind_build(arch):
+    sources = {}
+    for name, fp16 in VARIANTS:
+        for trial in trials(CASES[name]().graphs[0], typical_cuda_target(arch, fp16), 1):
+            for tile in trial.tiles:
+                code = tile.generate(trial.kernel, trial.setting)
+                kind = code.name.rpartition("_")[0], getattr(tile, "slices", 1) > 1
+                operands = tuple(trial.setting.storage(tensor) for tensor in code.tensors[:2])
+                sources.setdefault((kind, fp16, operands), (code.name, code.text))
+    spilling(dict(sources.values()), arch)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+def test_the_core_of_the_matrix_builds_without_spills(arch):
+    """Each architecture takes its share, since only the contractions' text differs among them."""
+    cases = [case for case in all_cases() if case.core and case.lowered][ARCHS.index(arch) :: len(ARCHS)]
+    assert not spilling(default_sources(merge(cases)[0], arch), arch)
+
+
+@pytest.mark.parametrize("arch", ARCHS)
+@pytest.mark.parametrize("precision", PRECISIONS)
+def test_default_tiles_of_large_layers_do_not_spill(arch, precision):
+    dtype, sources = "int8" if precision == "int8" else "float32", {}
+    for source, channels, size in [((64, 28, 28, 128), 512, 1), ((64, 14, 14, 256), 256, 3), ((1, 7, 7, 512), 512, 3)]:
+        sources |= default_sources(convolution(dtype, source, channels, size, residual=True), arch, precision == "fp16")
+    assert not spilling(sources, arch)
+
+
+@pytest.mark.parametrize("arch", [75, 90])
+@pytest.mark.parametrize("half", [0, 1])
+def test_the_speed_set_builds_without_spills(shared, arch, half):
+    sources = {}
+    for name in (shared / "models" / "speed.txt").read_text().split()[half::2]:
+        sources |= default_sources(shared / "models" / name, arch)
+    assert sources
+    assert not spilling(sources, arch)
