@@ -94,7 +94,8 @@ def fitting(core: Core, feed: Feed, problem: Problem, target: Target) -> Contrac
     """The tiles of this kind that the device can run and that are not mostly idle, as one tile of arrays."""
     tiles: Any = _space(core, feed, target.max_threads)
     chunks = ceil_div(problem.depth * problem.itemsize, CHUNK_BYTES)
-    least_rows, least_columns = {"scalar": (1, 1), "mma": (16, 8), "wgmma": (64, 32)}[core]
+    filling = ceil_div(32, power_of_two_above(problem.columns))  # even the tiniest product takes a whole warp
+    least_rows, least_columns = {"scalar": (filling, 1), "mma": (16, 8), "wgmma": (64, 32)}[core]
     tiles = _take(
         tiles,
         (tiles.rows <= max(power_of_two_above(problem.rows), least_rows))
