@@ -33,8 +33,11 @@ def peak(is_integer):
     sums = [builder.load(builder.offset(memory, 64 * k), kind, target.lanes) for k in range(count)]
     with builder.loop(0, turns, turns, sums) as turn:
         first = builder.offset(memory, turn % 8 * 64)
-        operands = [builder.load(builder.offset(first, 64 * k), kind_of(dot.source), width) for k in range(7)]
-        sums[:] = [builder.dot(dot, operands[k % 5], operands[5 + k // 5], sums[k]) for k in range(count)]
+        for k in range(count):
+            x, weights = (
+                builder.load(builder.offset(first, 64 * n), kind_of(dot.source), width) for n in (2 + k // 2, k % 2)
+            )
+            sums[k] = builder.dot(dot, x, weights, sums[k])
     for k, total in enumerate(sums):
         builder.store(builder.offset(memory, 64 * k), total)
     text = native.module_text([builder.body()], builder.declarations, target)

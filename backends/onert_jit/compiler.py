@@ -9,12 +9,21 @@ import numpy as np
 from onert_jit import native, winograd
 from onert_jit.contract import ContractPlan
 from onert_jit.depthwise import DepthwisePlan
-from onert_jit.executable import ALIGNMENT, ARENA, CONSTANTS, FIRST_ARRAY, RUNTIME_FUNCTIONS, Executable, StageInfo
+from onert_jit.executable import (
+    ALIGNMENT,
+    ARENA,
+    BASE_BITS,
+    CONSTANTS,
+    FIRST_ARRAY,
+    RUNTIME_FUNCTIONS,
+    TENSORS,
+    Executable,
+    StageInfo,
+)
 from onert_jit.layout import with_layouts
 from onert_jit.loops import generate_loops
 from onert_jit.quantized import with_linear_forms
 from onert_jit.schedule import Stage, schedule
-from onert_jit.executable import BASE_BITS, TENSORS
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
 from onert_py.backend.planner import Lifetime, plan_arena, round_up
@@ -121,7 +130,7 @@ def _info(stage: Stage, start: int) -> StageInfo:
 def compile_graph(graph: Graph, target: Target, threads: int, triple: str) -> Executable:
     program = lower(graph, POLICY)
     steps = generate_steps(program, target)
-    stages = schedule(steps, threads)
+    stages = schedule(steps, program.outputs, threads, target)
     memory = _Memory(program, stages)
     bodies = list(dict.fromkeys(step.code for step in steps))
     words, starts, named = _table(stages, memory, {name: k for k, name in enumerate([*RUNTIME_FUNCTIONS, *bodies])})

@@ -106,6 +106,7 @@ class ContractPlan:
             name=f"contract {height}x{width}x{depth} to {'x'.join(map(str, kernel.shape))}",
             blocks=self.blocks,
             cycles=self.tile.cycles + nbytes / 24,
+            weight_bytes=nbytes * self.groups,
             rows_per_call=rows_in_cache if blocks_outside else None,
             prefers_blocks=nbytes > source_bytes + kernel.size * kernel.out.tensor.dtype.itemsize,
             multiply_adds=kernel.size * height * width * depth,

@@ -59,6 +59,7 @@ class DepthwisePlan:
             name=f"depthwise {height}x{width} to {'x'.join(map(str, kernel.shape))}",
             blocks=self.blocks,
             cycles=self.cycles,
+            weight_bytes=self.weights.size * 4,
             multiply_adds=kernel.size * height * width,
             **walk.facts(),
         )

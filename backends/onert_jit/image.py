@@ -41,9 +41,10 @@ class Image(Tensor):
         shape = batch, margins.top + height + margins.bottom, margins.left + width + margins.right, pitch
         return Image(shape, dtype, interior=interior, margins=margins, zero=zero)
 
-    def margin_strips(self, first: int, stop: int) -> Iterator[Strips]:
-        """The margins among these lines."""
-        (top, bottom, left, right), (_, height, width, pitch) = self.margins, self.shape
+    def margin_strips(self, first: int, stop: int, sides: bool = True) -> Iterator[Strips]:
+        """The margins among these lines. Without `sides`, only those above and below."""
+        (top, bottom, *beside), (_, height, width, pitch) = self.margins, self.shape
+        left, right = beside if sides else (0, 0)
         pixel = pitch * self.dtype.itemsize
         line = width * pixel
         for base in range(first - first % height, stop, height):

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from onert_jit.builder import Register, Value
-from onert_jit.image import Image
-from onert_jit.renderer import Renderer
 from onert_jit.executable import FIRST_ROW, STOP_ROW
+from onert_jit.image import Image
+from onert_jit.renderer import Renderer, accesses
 from onert_jit.step import Writer
 from onert_py.lowering.forms import Template
 from onert_py.lowering.index import Axis, Index, unravel
@@ -43,7 +43,7 @@ class Walk:
     @contextmanager
     def each_tile(self, writer: Writer, segment: Index) -> Iterator[list[Pixel]]:
         last = self.segment - self.tile
-        if self.segments > 1 and self.segment % self.tile == 0 or not last:
+        if (self.segments > 1 and self.segment % self.tile == 0) or not last:
             with writer.loop(0, self.segment // self.tile, self.segment // self.tile) as tile:
                 yield self._pixels(segment, tile * self.tile)
             return
@@ -82,6 +82,7 @@ class Walk:
             "grain": 1 if self.segments > 1 else self.tile,
             "lines": batch * height if writes_lines(kernel) and per_row <= width else 0,
             "source": kernel.source.tensor,
+            "rereads_source": any(access.tensor is kernel.source.tensor for access in accesses(kernel.value)),
             "source_lines": batch * source_height,
             "reach": reach,
         }

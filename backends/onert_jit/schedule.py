@@ -1,71 +1,106 @@
-"""Turns steps into stages of calls: which thread does which rows, and in what order."""
+"""Turns steps into stages: which steps run together strip by strip, and which thread does which rows."""
 
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from onert_jit.image import Image
 from onert_jit.step import Step
+from onert_jit.target import Target
+from onert_jit.tasks import Link, Task, chain_task, cuts, lone_task, needed_rows
 from onert_py.lowering.forms import Tensor
 
-# A task must be worth this many cycles, since threads must meet after it and its data must cross between cores.
-SMALLEST_TASK = 8000
+# Costs are in cycles.
+SMALLEST_TASK = 8000  # since threads must meet after it, and its data must cross between cores
+MEETING = 1500
+CALL = 60
+LONGEST_CHAIN = 6
+# Bytes a cycle that count against a step, beyond what prefetching hides.
+SECOND_CACHE_RATE, SHARED_CACHE_RATE = 64, 12
 
 
-class Call(NamedTuple):
-    function: Step | str  # a string names one of the runtime's
-    numbers: tuple[int, int, int, int]
-    tensors: Sequence[tuple[Tensor, int]]  # each with an offset in bytes
-
-
-Task = list[Call]
-
-
-@dataclass
-class Stage:
+class Stage(NamedTuple):
     """Tasks that may run at the same time."""
 
-    steps: list[Step]
+    steps: Sequence[Step]
     tasks: list[Task]
 
 
-def _cuts(start: int, stop: int, parts: int, grain: int = 1) -> list[tuple[int, int]]:
-    """At most `parts` even ranges. Each is at least a grain long, and all but the last are whole grains."""
-    grains = -(-(stop - start) // grain)
-    parts = max(min(parts, (stop - start) // grain), 1)
-    edges = [start + grains * k // parts * grain for k in range(parts)]
-    if stop - edges[-1] < grain and parts > 1:
-        edges.pop()
-    return list(itertools.pairwise([*edges, stop]))
+class _Option(NamedTuple):
+    cycles: float
+    steps: Sequence[Step]
+    tasks: Callable[[], list[Task]]
 
 
-def _fills(step: Step, start: int, stop: int) -> Iterator[Call]:
-    if isinstance(step.source, Image) and any(step.source.margins) and step.reach:
-        for first, *strips in step.source.margin_strips(*step.reach(start, stop)):
-            yield Call("fill", (strips[0], strips[1], strips[2], step.source.zero), [(step.source, first)])
+def _parts(steps: Sequence[Step], threads: int) -> int:
+    return max(min(threads, int(sum(step.cycles for step in steps) // SMALLEST_TASK)), 1)
 
 
-def _alone(step: Step, threads: int) -> Stage:
-    parts = max(min(threads, int(step.cycles // SMALLEST_TASK)), 1)
+def _alone(step: Step, threads: int) -> _Option:
+    parts = _parts([step], threads)
 
     def longest(split: tuple[int, int]) -> float:
-        rows = max(-(-(stop - start) // step.grain) for start, stop in _cuts(0, step.rows, split[0], step.grain))
-        return (
-            rows * -(-step.blocks // split[1]) * (1.2 if (split[0] > 1 if step.prefers_blocks else split[1] > 1) else 1)
-        )
+        """The largest share of the work."""
+        rows = max(-(-(stop - start) // step.grain) for start, stop in cuts(0, step.rows, split[0], step.grain))
+        return rows / -(-step.rows // step.grain) * -(-step.blocks // split[1]) / step.blocks
 
-    row_parts, block_parts = min(((k, parts // k) for k in range(1, parts + 1)), key=longest)
-    tensors, tasks = [(tensor, 0) for tensor in step.tensors], []
-    for rows, blocks in itertools.product(
-        _cuts(0, step.rows, row_parts, step.grain), _cuts(0, step.blocks, block_parts)
-    ):
-        pieces = _cuts(*rows, -(-(rows[1] - rows[0]) // (step.rows_per_call or step.rows)), step.grain)
-        tasks.append([*_fills(step, *rows), *(Call(step, (*piece, *blocks), tensors) for piece in pieces)])
-    return Stage([step], tasks)
+    def handicap(split: tuple[int, int]) -> float:
+        return 1.2 if split[not step.prefers_blocks] > 1 else 1
+
+    split = min(((k, parts // k) for k in range(1, parts + 1)), key=lambda split: longest(split) * handicap(split))
+    shares = list(itertools.product(cuts(0, step.rows, split[0], step.grain), cuts(0, step.blocks, split[1])))
+    cycles = step.cycles * longest(split) + MEETING * (len(shares) > 1)
+    return _Option(cycles, [step], lambda: [lone_task(step, *share) for share in shares])
 
 
-def schedule(steps: list[Step], threads: int) -> list[Stage]:
-    return [_alone(step, threads) for step in steps]
+def _chained(steps: Sequence[Step], links: Sequence[Link], threads: int, target: Target) -> _Option:
+    last = steps[-1]
+    shares = cuts(0, last.rows, _parts(steps, threads), last.grain)
+    work = max(
+        sum(step.cycles * (stop - start) / step.rows for step, (start, stop) in zip(steps, needed_rows(links, rows)))
+        for rows in shares
+    )
+    share = shares[0][1]
+
+    def window_bytes(strip: int) -> int:
+        first = (last.rows - strip) // 2 // last.grain * last.grain
+        spans = map(Link.lines_read, links, needed_rows(links, (first, first + strip))[1:])
+        return sum(link.line_bytes * (stop - start) for link, (start, stop) in zip(links, spans))
+
+    # The longest strip whose windows stay in the cache, or that is hardly larger than the shortest.
+    strip, room = last.grain, max(target.level2_bytes // 4, 1.25 * window_bytes(last.grain))
+    while (longer := strip + max(strip // 4 // last.grain, 1) * last.grain) <= share and window_bytes(longer) <= room:
+        strip = longer
+    strips, held = -(-share // strip), window_bytes(strip)
+    weights = sum(step.weight_bytes for step in steps)
+    fits = held + weights <= 0.75 * target.level2_bytes
+    overhead = strips * (2 * CALL * len(steps) + weights / (SECOND_CACHE_RATE if fits else SHARED_CACHE_RATE))
+    overhead += (strips - 1) * window_bytes(last.grain) / 64 - weights / SHARED_CACHE_RATE * (not fits)
+    passed = [link.line_bytes * link.reader.source_lines / len(shares) for link in links]
+    saved = sum(nbytes for nbytes in passed if nbytes > target.level2_bytes // 3) / SHARED_CACHE_RATE
+    cycles = work + overhead + MEETING * (len(shares) > 1) - saved * (held <= 0.75 * target.level2_bytes)
+    return _Option(cycles, steps, lambda: [chain_task(steps, links, rows, strip) for rows in shares])
+
+
+def schedule(steps: list[Step], outputs: Collection[Tensor], threads: int, target: Target) -> list[Stage]:
+    """The cheapest way to cut the steps into chains."""
+    users = Counter([*outputs, *(tensor for step in steps for tensor in step.tensors)])
+    links = [
+        Link(writer, reader) if users[writer.result] == 2 and Link.is_possible(writer, reader) else None
+        for writer, reader in itertools.pairwise(steps)
+    ]
+    best: list[tuple[float, _Option | None]] = [(0, None)]  # for each number of steps: the total, and the last stage
+    for stop in range(1, len(steps) + 1):
+        options, chain = [_alone(steps[stop - 1], threads)], []
+        for link in itertools.takewhile(bool, reversed(links[max(stop - LONGEST_CHAIN, 0) : stop - 1])):
+            chain = [link, *chain]
+            options.append(_chained(steps[stop - len(chain) - 1 : stop], chain, threads, target))
+        totals = [(best[stop - len(option.steps)][0] + option.cycles, option) for option in options]
+        best.append(min(totals, key=lambda total: total[0]))
+    stages, stop = [], len(steps)
+    while option := best[stop][1]:
+        stages.append(Stage(option.steps, option.tasks()))
+        stop -= len(option.steps)
+    return stages[::-1]

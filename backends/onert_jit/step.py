@@ -35,6 +35,8 @@ class Step:
     lines: int = 0  # if it fills its result in order: the number of equal parts that the rows divide into
     source: Tensor | None = None  # a tensor that it reads line by line
     source_lines: int = 1
+    rereads_source: bool = False  # at other places too
+    weight_bytes: int = 0
     reach: Callable[[int, int], tuple[int, int]] | None = None  # the source's lines for a range of rows
     rounds_down: bool = False
     multiply_adds: int = 0

@@ -280,6 +280,7 @@ class Winograd:
             result=kernel.out.tensor,
             rows=chosen.bands * chosen.band,
             cycles=_transform_cycles(chosen, channels, self.target),
+            grain=chosen.band if chosen.bands > 1 else 1,
             source=self.products,
             source_lines=chosen.bands,
             reach=lambda start, stop: (start // chosen.band, -(-stop // chosen.band)),
