@@ -6,12 +6,12 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from onert_jit import native
+from onert_jit import native, repeat
 from onert_jit.executable import Executable, StageInfo
 from onert_jit.runtime import runtime
 from onert_jit.target import Target
 from onert_jit.tensor_builder import JitContext, JitTensorBuilder
-from onert_py.backend.contract import Function, FunctionSequence, KernelGenerator, Partition
+from onert_py.backend.contract import Function, FunctionSequence, KernelGenerator, Partition, Repetition
 from onert_py.cache import cached, source_digest
 from onert_py.ir.graph import Operation
 from onert_py.lowering.program import why_not_lowered
@@ -39,6 +39,9 @@ class JitSequence(FunctionSequence[JitContext]):
             return outputs
 
         return run
+
+    def bind_loop(self, context: JitContext, repetition: Repetition) -> Callable[[Sequence[np.ndarray]], list]:
+        return repeat.bind_loop(context, repetition)
 
 
 class JitKernelGenerator(KernelGenerator):

@@ -1,8 +1,8 @@
 """The native code that every partition shares: it walks a table of calls, and hands tasks to worker threads.
 
 A table is 64-bit words. A stage is its number of tasks, then the distance in words to the next stage and to each task.
-A task is call records (see executable.py) ending in a zero. A task that no worker takes in time is run by the caller, so a
-result never waits for a thread that is asleep, short of a core, or busy with another context.
+A task is call records (see executable.py) ending in a zero. A task that no worker takes in time is run by the caller,
+so a result never waits for a thread that is asleep, short of a core, or busy with another context.
 """
 
 from __future__ import annotations
@@ -303,11 +303,8 @@ done:
   ret void
 }}
 
-; A whole run, which returns the status word and clears it.
-define i32 @run(ptr %context, ptr %arrays) {{
+define void @run_table(ptr %context) {{
 entry:
-  call void @attach(ptr %context, ptr %arrays)
-  %thread = call ptr @PyEval_SaveThread()
   %table = load ptr, ptr %context
   br label %next
 next:
@@ -319,6 +316,14 @@ next:
   %more = icmp ne i64 %tasks, 0
   br i1 %more, label %next, label %done
 done:
+  ret void
+}}
+
+; A whole run, which returns the status word and clears it.
+define i32 @run(ptr %context, ptr %arrays) {{
+  call void @attach(ptr %context, ptr %arrays)
+  %thread = call ptr @PyEval_SaveThread()
+  call void @run_table(ptr %context)
   call void @PyEval_RestoreThread(ptr %thread)
   %arena_at = getelementptr ptr, ptr %context, i64 {BASES}
   %arena = load ptr, ptr %arena_at
@@ -395,7 +400,7 @@ class Runtime:
         imports = {
             name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS
         }
-        self.library = native.load(code, ["fill", "move", "attach", "run", "run_stage"], imports)
+        self.library = native.load(code, ["fill", "move", "attach", "run", "run_stage", "run_table"], imports)
         address, objects = ctypes.c_void_p, ctypes.py_object
         self.run = ctypes.PYFUNCTYPE(ctypes.c_int, address, objects)(self.library["run"])
         self.attach = ctypes.PYFUNCTYPE(None, address, objects)(self.library["attach"])

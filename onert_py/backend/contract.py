@@ -5,11 +5,15 @@ Code and constants are immutable and shared by all runs; all that a run writes i
 
 from __future__ import annotations
 
+import functools
+import itertools
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
+
+import numpy as np
 
 from onert_py.ir.graph import Graph, Operation
 
@@ -38,6 +42,31 @@ class Partition:
 
     graph: Graph
     key: str  # equal keys mean equal graphs and weights, so compiled code may be cached under it
+
+
+class Repetition(NamedTuple):
+    """How a graph runs as the body of a loop, which gives the outputs of its last trip.
+
+    With a number of trips, input 0 holds a slice for each, and output 0 gathers one from each, both along axis 0.
+    Without, the body runs once, and again for as long as its last output is true.
+    """
+
+    feeds: Sequence[tuple[int, int]]  # an input, and the output that is its value on the next trip
+    trips: int | None = None
+
+    def drive(self, body: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> list[Any]:
+        values, slices = list(inputs), []
+        for piece in np.split(inputs[0], self.trips) if self.trips else itertools.repeat(None):
+            if self.trips:
+                values[0] = piece
+            outputs = body(values)
+            for source, result in self.feeds:
+                values[source] = outputs[result]
+            if self.trips:
+                slices.append(outputs[0])
+            elif not outputs[-1]:
+                return outputs
+        return [np.concatenate(slices), *outputs[1:]]
 
 
 class Config(ABC):
@@ -147,3 +176,7 @@ class FunctionSequence(Generic[ContextT]):
             return context.copy_out()
 
         return run
+
+    def bind_loop(self, context: ContextT, repetition: Repetition) -> Callable[[Sequence[Any]], list[Any]]:
+        """A whole loop in this context. A backend overrides this where it needs no host between trips."""
+        return functools.partial(repetition.drive, self.bind(context))

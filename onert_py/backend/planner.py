@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from typing import NamedTuple, TypeVar
+
+import numpy as np
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -21,16 +22,14 @@ def round_up(value: int, unit: int) -> int:
 
 def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int) -> tuple[dict[Key, int], int]:
     """(offsets, arena size): largest tensor first, each at the lowest offset that is free during its life."""
-    offsets: dict[Key, int] = {}
-    taken: dict[int, list[tuple[int, int]]] = defaultdict(list)  # step -> byte ranges
-    size = 0
-    for key, (nbytes, first, last) in sorted(lifetimes.items(), key=lambda item: -item[1].nbytes):
-        length, offset, steps = round_up(nbytes, alignment), 0, range(first, last + 1)
-        for start, stop in sorted({span for step in steps for span in taken[step]}):
-            if offset + length <= start:
-                break
-            offset = max(offset, stop)
-        for step in steps:
-            taken[step].append((offset, offset + length))
-        offsets[key], size = offset, max(size, offset + length)
-    return offsets, size
+    keys = sorted(lifetimes, key=lambda key: -lifetimes[key].nbytes)
+    nbytes, firsts, lasts = np.array([lifetimes[key] for key in keys], np.int64).reshape(-1, 3).T.copy()
+    starts, stops = np.zeros_like(nbytes), np.zeros_like(nbytes)
+    for k, length in enumerate((-(-nbytes // alignment) * alignment).tolist()):
+        alive = np.flatnonzero((firsts[:k] <= lasts[k]) & (lasts[:k] >= firsts[k]))
+        # With both ends sorted, a gap lies wherever all that started earlier has stopped before the next starts.
+        gaps = np.concatenate([[0], np.sort(stops[alive])])
+        fits = np.append(np.sort(starts[alive]) - gaps[:-1] >= length, True)
+        starts[k] = gaps[fits.argmax()]
+        stops[k] = starts[k] + length
+    return dict(zip(keys, starts.tolist())), int(stops.max(initial=0))

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from onert_py.backend.contract import Context, FunctionSequence, Partition
+from onert_py.backend.contract import Context, FunctionSequence, Partition, Repetition
 from onert_py.backend.discovery import Backend
 from onert_py.errors import InputError
 from onert_py.ir.graph import Graph
@@ -98,6 +98,12 @@ class LinearExecutor:
         outputs = call(inputs)  # after an error the contexts are dropped, whatever state they are in
         self._idle.append(call)
         return outputs
+
+    def bind_loop(self, repetition: Repetition) -> Call:
+        if not self._is_direct:
+            return functools.partial(repetition.drive, self.run)
+        sequence = self.steps[0].sequence
+        return sequence.bind_loop(sequence.tensors.new_context(), repetition)
 
     def run_with_device_arrays(self, inputs: Sequence[Any], on_device: bool) -> list[Any]:
         idle = self._idle_for_device[on_device]

@@ -11,9 +11,9 @@ import numpy as np
 from onert_py.execution.executor import Call
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import infer
+from onert_py.ir.operand import fresh
 from onert_py.ops.control import Calling, If, truth
 from onert_py.passes.folding import evaluate
-from onert_py.passes.specialize import fresh
 
 
 def compute(operation: Operation, arrays: Sequence[Any]) -> list[np.ndarray]:

@@ -53,11 +53,10 @@ def by_name(inputs: Any, names: Sequence[str]) -> list[Any]:
 
 def as_array(value: Any, info: TensorInfo) -> Any:
     """A C-contiguous NumPy array of the input's type, or an array on a device as it is."""
-    if not isinstance(value, np.ndarray) and hasattr(value, "__dlpack_device__"):
-        if value.__dlpack_device__()[0] not in _DLPACK_HOST_TYPES:
-            if isinstance(value.dtype, np.dtype) and value.dtype != info.dtype:
-                raise InputError(f"input {info} was given an array of type {value.dtype}")
-            return value
+    if hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] not in _DLPACK_HOST_TYPES:
+        if isinstance(value.dtype, np.dtype) and value.dtype != info.dtype:
+            raise InputError(f"input {info} was given an array of type {value.dtype}")
+        return value
     try:
         if info.dtype == STRING:
             return as_strings(np.asarray(value, STRING))

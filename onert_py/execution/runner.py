@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import gc
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
+from onert_py.backend.discovery import Backend
 from onert_py.errors import OnertError, UnsupportedError
 from onert_py.execution.executor import Call, LinearExecutor, to_host
 from onert_py.execution.host import compute, driver, subgraphs_of
+from onert_py.execution.loops import LoopBackend
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import blame
 from onert_py.ir.operand import Shape
 from onert_py.ops import Op
-from onert_py.ops.control import Calling
+from onert_py.ops.control import Calling, Loop
 from onert_py.ops.external import External
 from onert_py.passes.specialize import Specialized, specialize
 from onert_py.scheduling.manual import ManualScheduler
@@ -28,6 +32,18 @@ KEPT_PLANS = 16
 # The first shapes are compiled at once. Later ones run on cpu until they come back, since they may never do so.
 EAGER_SHAPES = 4
 RUNS_BEFORE_COMPILING = 3
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Compiling makes millions of objects that live until its end, and the collector would keep visiting them."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 @dataclass
@@ -42,12 +58,17 @@ class Compiler:
         # The user's shape functions are no part of the model, but they decide what is compiled.
         if given := [x.shape for op in graph.operations if isinstance(op.op, External) for x in op.outputs]:
             key = derive_key(key, given)
+        loops = [operation for operation in graph.operations if isinstance(operation.op, Loop)]
+        plain = [operation for operation in graph.operations if not isinstance(operation.op, Loop)]
         if provisional:
-            places = dict.fromkeys(graph.operations, self.scheduler.backend("cpu"))
+            places = dict.fromkeys(plain, self.scheduler.backend("cpu"))
         else:
-            places = self.scheduler.place(graph.operations, key, self.origins)
-            self.placement.update({op.index: places[op].id for op in graph.operations if op.index in self.origins})
-        return LinearExecutor(graph, partition(graph, places, key))
+            places = self.scheduler.place(plain, key, self.origins)
+            self.placement.update({op.index: places[op].id for op in plain if op.index in self.origins})
+        driver = LoopBackend(functools.partial(self.compile, provisional=provisional))
+        places |= {loop: Backend(driver.id, driver) for loop in loops}
+        with _without_collections():
+            return LinearExecutor(graph, partition(graph, places, key))
 
     def place_on_host(self, operation: Operation) -> None:
         settings = self.scheduler.settings

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
@@ -61,3 +62,10 @@ class Model:
     description: str = ""
     metadata: dict[str, bytes] = field(default_factory=dict)
     signatures: dict[str, Signature] = field(default_factory=dict)
+
+
+def free_operands(operations: Sequence[Operation], outputs: Sequence[Operand]) -> list[Operand]:
+    """The run-time values that must be there before these operations can give these outputs."""
+    made = {output for operation in operations for output in operation.outputs}
+    used = [*(operand for operation in operations for operand in operation.inputs), *outputs]
+    return [operand for operand in dict.fromkeys(used) if operand and operand.data is None and operand not in made]

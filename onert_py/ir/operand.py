@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -62,6 +63,16 @@ class Operand:
     def __repr__(self) -> str:
         # The name comes from the file: repr keeps control characters out of terminals.
         return f"{self.name!r} ({self.dtype}{list(self.shape)})"
+
+
+def fresh(operand: Operand, shape: Shape | None = None) -> Operand:
+    """A computed tensor of the same type."""
+    return Operand(operand.name, operand.dtype, operand.shape if shape is None else shape, operand.quantization)
+
+
+def integers(values: Sequence[int], dtype: type | np.dtype = np.int32) -> Operand:
+    """A constant vector of sizes or axes."""
+    return Operand("integers", np.dtype(dtype), (len(values),), data=np.array(values, dtype))
 
 
 def as_strings(array: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from onert_py.backend.contract import Repetition
 from onert_py.errors import ModelError
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import RESOURCE, STRING, Operand, Shape
@@ -67,6 +68,19 @@ class CallOnce(Calling):
 
     def infer(self, *inputs: Operand) -> list[Shape]:
         return []
+
+
+@dataclass(frozen=True)
+class Loop(Op):
+    """A loop whose shapes never change. The passes make these; files have none.
+
+    Its inputs are the body's for the first trip. Without a number of trips there follow whether the body runs at all,
+    and the outputs' values if it does not.
+    """
+
+    name, onert_names, custom, arity = "LOOP", (), False, (0, None)
+    body: Graph
+    repetition: Repetition
 
 
 def truth(condition: Any) -> bool:

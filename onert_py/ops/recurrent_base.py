@@ -17,7 +17,7 @@ from onert_py.ops.checks import require, require_shape
 from onert_py.ops.recurrent_algebra import Algebra, Arrays, Forms, Value
 from onert_py.ops.scaling import dequantize
 
-# Generated code has a copy of the cell for each step, so compiling a longer sequence would take too long.
+# Generated code has a copy of the cell for each step, so a longer sequence that cannot be cut up stays on cpu.
 MOST_UNROLLED_STEPS = 256
 
 # Takes one value per input of the operation; gives its outputs, then its new states.
@@ -50,11 +50,20 @@ class Recurrent(Op):
         """The node's weights must be constants."""
         raise NotImplementedError
 
+    @property
+    def carried_inputs(self) -> tuple[int, ...]:
+        """What one step hands to the next."""
+        return self.state_inputs
+
+    def time_axis(self, *inputs: Any) -> int | None:
+        """Of input 0, if the layer can take its sequence piece by piece."""
+        return None
+
     def result_dtype(self, *inputs: Any) -> np.dtype | None:
         return None if self.returns_state else inputs[0].dtype
 
     def infer(self, *inputs: Any) -> Shape | list[Shape]:
-        states = [given(inputs[k], f"state input {k}").shape for k in self.state_inputs]
+        states = [given(inputs[k], f"state input {k}").shape for k in self.carried_inputs]
         shapes = self.shapes(*inputs) + (states if self.returns_state else [])
         return shapes[0] if len(shapes) == 1 else shapes
 

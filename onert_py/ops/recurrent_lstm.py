@@ -28,6 +28,9 @@ class SequenceLstm(Recurrent):
     def _operands(self, inputs: Any) -> LstmOperands:
         return LstmOperands.of(inputs[1:18], inputs[18:20], norms=inputs[20:])
 
+    def time_axis(self, *inputs: Any) -> int:
+        return int(not self.time_major)
+
     def shapes(self, *inputs: Any) -> list[Shape]:
         return [self._operands(inputs).output_shape(inputs[0], self.time_major, self.diagonal_recurrent_tensors)]
 

@@ -62,6 +62,9 @@ class SequenceRnn(Recurrent):
     arity, state_inputs = (5, 5), (4,)
     time_major: bool = False
 
+    def time_axis(self, *inputs: Any) -> int:
+        return int(not self.time_major)
+
     def shapes(self, x: Operand, *others: Operand) -> list[Shape]:
         return [_rnn_shape(x, self.time_major, *others)]
 
@@ -109,15 +112,19 @@ class GRU(Recurrent):
     return_sequences: bool = False
     time_major: bool = False
 
-    def _time_axis(self, x: Operand, state: Operand, units: int) -> int:
+    @property
+    def carried_inputs(self) -> tuple[int, ...]:
+        return (5,)
+
+    def time_axis(self, *inputs: Any) -> int:
         """Converters write sequences of shape (steps, 1, depth) without setting the option."""
-        return int(not self.time_major and x.shape[0] * units == state.size)
+        return int(not self.time_major and inputs[0].shape[0] * inputs[3].shape[1] == inputs[5].size)
 
     def shapes(self, x: Operand, weights: Operand, bias: Any, recurrent: Any, own_bias: Any, state: Any) -> list[Shape]:
         require_rank(x, 3)
         require_rank(given(recurrent, "recurrent weights"), 2)
         units = recurrent.shape[1]
-        axis = self._time_axis(x, given(state, "state"), units)
+        axis = self.time_axis(x, weights, bias, recurrent, own_bias, state)
         for operand in (x, state):
             require_type(operand, {FLOAT32})
         require_shape(weights, (3 * units, x.shape[2]))
@@ -139,10 +146,13 @@ class GRU(Recurrent):
             parts = [*split(on, on.multiply(state, matrix, own_bias), 3), *split(on, share, 3)]
             return [on.map(updated, FLOAT32, state, *parts)]
 
-        run = scan(
-            on, Cell(weights, bias_for(weights, inputs[2:3]), step), self._time_axis(inputs[0], inputs[5], own.shape[1])
-        )
-        return lambda values: [run(values[0], values[5])[0 if self.return_sequences else 1]]
+        run = scan(on, Cell(weights, bias_for(weights, inputs[2:3]), step), self.time_axis(*inputs))
+
+        def outputs(values: Sequence[Value]) -> list[Value]:
+            sequence, last = run(values[0], values[5])
+            return [sequence if self.return_sequences else last, last]
+
+        return outputs
 
 
 @register("SVDF", "SVDFOptions")

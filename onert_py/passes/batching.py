@@ -10,15 +10,13 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-
 from onert_py.errors import OnertError
 from onert_py.ir.graph import Graph, Operation
-from onert_py.ir.operand import Operand
+from onert_py.ir.operand import Operand, fresh, integers
 from onert_py.ops import REGISTRY
 from onert_py.ops.binary import Binary
 from onert_py.ops.unary import Unary
-from onert_py.passes.specialize import Tracer, fresh
+from onert_py.passes.specialize import Tracer
 
 _ELEMENTWISE = {"QUANTIZE", "DEQUANTIZE", "CAST", "ADD_N", "SELECT_V2"}
 _RESHAPING = {"RESHAPE", "SQUEEZE", "EXPAND_DIMS"}
@@ -64,10 +62,6 @@ def batch(graph: Graph, batched_inputs: Collection[int], count: int) -> Graph | 
     return Graph(inputs, outputs, tracer.operations, graph.name)
 
 
-def _sizes(values: Sequence[int], dtype: Any = np.int32) -> Operand:
-    return Operand("sizes", np.dtype(dtype), (len(values),), data=np.array(values, dtype))
-
-
 def _broadcasts(operands: Sequence[Any], flags: Sequence[bool], out: Operand) -> bool:
     """Whether axis 0 of the result is that of the batched operands, and of no other."""
     spans = [operand.rank == out.rank and operand.shape[0] == out.shape[0] for operand in operands]
@@ -85,11 +79,11 @@ def _rewrite(operation: Operation, flags: list[bool], count: int) -> Operation |
         return operation if _broadcasts(inputs, flags, out) else None
     match op.name:
         case name if name in _RESHAPING and only == 0:
-            return replace(operation, op=REGISTRY["RESHAPE"](), inputs=[x, _sizes(shape)])
+            return replace(operation, op=REGISTRY["RESHAPE"](), inputs=[x, integers(shape)])
         case "TRANSPOSE_CONV" if only == 2:
-            return replace(operation, inputs=[_sizes(shape), *inputs[1:]])
+            return replace(operation, inputs=[integers(shape), *inputs[1:]])
         case "SLICE" if only == 0 and out.shape[0] == x.shape[0]:
-            return replace(operation, inputs=[*inputs[:2], _sizes(shape, inputs[2].dtype)])
+            return replace(operation, inputs=[*inputs[:2], integers(shape, inputs[2].dtype)])
         case "STRIDED_SLICE" if only == 0 and out.shape[0] == x.shape[0]:
             whole = replace(op, begin_mask=op.begin_mask | 1, end_mask=op.end_mask | 1)
             plain = not (op.new_axis_mask | op.shrink_axis_mask) & 1 and inputs[3].size and inputs[3].data.flat[0] == 1

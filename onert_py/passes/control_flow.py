@@ -10,11 +10,13 @@ from onert_py.ir.operand import Operand
 from onert_py.ops import REGISTRY, control
 from onert_py.ops.binary import Binary
 from onert_py.ops.unary import Unary
+from onert_py.passes.loops import steady_while
 
 if TYPE_CHECKING:
     from onert_py.passes.specialize import Tracer
 
-MOST_UNROLLED = 2000  # operations, folded ones included
+GLADLY_UNROLLED = 300  # operations. Beyond that a loop stays one, unless its shapes change.
+MOST_UNROLLED = 2000  # folded operations included
 # Computing both sides of a branch beats a return to the host, up to this many elements in all.
 MOST_SPECULATED = 1 << 14
 
@@ -49,6 +51,9 @@ def inline(tracer: Tracer, operation: Operation) -> list[Operand] | None:
         results = _unroll(trial, op, inputs, index)
         # Failed attempts count too, so that nested loops cannot multiply the work.
         tracer.unrolled = trial.unrolled + trial.added
+        is_short = results is not None and not trial.blocked and len(trial.operations) <= GLADLY_UNROLLED
+        if not is_short and (looped := steady_while(tracer, operation)) is not None:
+            return looped
     else:
         assert isinstance(op, control.If)
         results = _speculate(trial, op, inputs, index)

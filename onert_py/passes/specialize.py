@@ -9,14 +9,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from onert_py.errors import ModelError, OnertError
-from onert_py.ir.graph import Graph, Operation
+from onert_py.ir.graph import Graph, Operation, free_operands
 from onert_py.ir.inference import blame, infer, padded_inputs
-from onert_py.ir.operand import Operand, Shape
+from onert_py.ir.operand import Operand, Shape, fresh
 from onert_py.ops.checks import DataDependentShape
 from onert_py.ops.control import Calling
+from onert_py.ops.recurrent_base import Recurrent
 from onert_py.passes.control_flow import check_subgraphs, inline
 from onert_py.passes.dead_code import live_operations
 from onert_py.passes.folding import fold
+from onert_py.passes.loops import looped_sequence
 
 
 @dataclass
@@ -29,11 +31,6 @@ class Specialized:
     graph: Graph
     blocked: list[Operation] = field(default_factory=list)
     rest: Graph | None = None
-
-
-def fresh(operand: Operand, shape: Shape | None = None) -> Operand:
-    """A computed tensor of the same type."""
-    return Operand(operand.name, operand.dtype, operand.shape if shape is None else shape, operand.quantization)
 
 
 class Tracer:
@@ -81,6 +78,8 @@ class Tracer:
             check_subgraphs(operation)
             if (results := inline(self, operation)) is not None:
                 return results
+        if isinstance(operation.op, Recurrent) and (results := looped_sequence(self, operation)):
+            return results
         try:
             infer(operation)
         except DataDependentShape:
@@ -92,13 +91,6 @@ class Tracer:
         return operation.outputs
 
 
-def _free_operands(operations: Sequence[Operation], outputs: Sequence[Operand]) -> list[Operand]:
-    """The run-time values that must be there before these operations can give these outputs."""
-    made = {output for operation in operations for output in operation.outputs}
-    used = [*(operand for operation in operations for operand in operation.inputs), *outputs]
-    return [operand for operand in dict.fromkeys(used) if operand and operand.data is None and operand not in made]
-
-
 def specialize(graph: Graph, shapes: Sequence[Shape]) -> Specialized:
     tracer = Tracer()
     inputs = [fresh(operand, shape) for operand, shape in zip(graph.inputs, shapes, strict=True)]
@@ -106,8 +98,8 @@ def specialize(graph: Graph, shapes: Sequence[Shape]) -> Specialized:
     later = live_operations([*tracer.blocked, *tracer.waiting], outputs)
     if not later:
         return Specialized(Graph(inputs, outputs, live_operations(tracer.operations, outputs), graph.name))
-    handed_on, is_blocked = _free_operands(later, outputs), set(tracer.blocked)
+    handed_on, is_blocked = free_operands(later, outputs), set(tracer.blocked)
     first = Graph(inputs, handed_on, live_operations(tracer.operations, handed_on), graph.name)
     waiting = [operation for operation in later if operation not in is_blocked]
-    rest = Graph(_free_operands(waiting, outputs), outputs, waiting, graph.name)
+    rest = Graph(free_operands(waiting, outputs), outputs, waiting, graph.name)
     return Specialized(first, [operation for operation in later if operation in is_blocked], rest)

@@ -20,7 +20,8 @@ from onert_py.scheduling.settings import Settings
 # From this many operations on, reading a backend's answers from disk is quicker than asking it.
 _WORTH_CACHING = 16
 _CPU_BACKENDS = ("jit", "cpu")
-_GPU_NODES = ("nvidia", "nvhost", "nvgpu", "dri", "kfd", "dxg", "mali", "kgsl", "galcore", "pvr")  # how names in /dev begin
+# How the names of GPUs begin in /dev.
+_GPU_NODES = ("nvidia", "nvhost", "nvgpu", "dri", "kfd", "dxg", "mali", "kgsl", "galcore", "pvr")
 _log = logging.getLogger("onert_py")
 
 
