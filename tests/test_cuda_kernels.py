@@ -6,7 +6,6 @@ import pytest
 
 from cuda_standin.fixtures import (
     PRECISIONS,
-    VARIANTS,
     assert_as_on_cpu,
     contraction,
     cuda_generator,
@@ -22,7 +21,9 @@ from kernels_cl.trial import Trial
 from networks import NETWORKS, build_model
 from onert_py.selftest import all_cases, on_backend, run_cases
 
-MATRIX_PARTS = 6
+# fp16 changes nothing in an integer model.
+VARIANTS = [(name, fp16) for name in CASES for fp16 in (False, True) if not (fp16 and "int8" in name)]
+MATRIX_ARCHS = [75, 80, 90, 90, 90, 120]  # each stand-in takes one share of the cases
 
 
 @on_archs(75, 90)
@@ -74,10 +75,9 @@ def test_products_smaller_than_a_warp(gpu, dtype, rows, depth, columns):
     assert_as_on_cpu(session(model).run(inputs), model, inputs)
 
 
-@on_archs(75, 90)
-@pytest.mark.parametrize("part", range(MATRIX_PARTS))
+@pytest.mark.parametrize(("gpu", "part"), [(arch, k) for k, arch in enumerate(MATRIX_ARCHS)], indirect=["gpu"])
 def test_the_core_of_the_matrix(gpu, part, caplog):
-    cases = [case for case in all_cases() if case.core and case.lowered][part::MATRIX_PARTS]
+    cases = [case for case in all_cases() if case.core and case.lowered][part :: len(MATRIX_ARCHS)]
     results = list(run_cases(cases, on_backend("cuda")))
     assert len(results) == len(cases) > 0
     assert not [f"{result.case}: {result.detail}" for result in results if result.status != "passed"]

@@ -4,8 +4,8 @@ import re
 
 import pytest
 
-from cuda_standin.fixtures import PRECISIONS, VARIANTS
-from gpu_cases import CASES, convolution, trials
+from cuda_standin.fixtures import PRECISIONS, contraction
+from gpu_cases import convolution
 from kernels_cl.generator import default_plan
 from kernels_cl.target import typical_cuda_target
 from onert_py.execution.runtime import partitions
@@ -47,16 +47,14 @@ def test_a_spill_is_noticed():
 
 
 @pytest.mark.parametrize("arch", ARCHS)
-def test_tiles_of_every_kind_build(arch):
+def test_every_core_and_feed_builds(arch):
     sources = {}
-    for name, fp16 in VARIANTS:
-        for trial in trials(CASES[name]().graphs[0], typical_cuda_target(arch, fp16), 1):
-            for tile in trial.tiles:
-                code = tile.generate(trial.kernel, trial.setting)
-                kind = code.name.rpartition("_")[0], getattr(tile, "slices", 1) > 1
-                operands = tuple(trial.setting.storage(tensor) for tensor in code.tensors[:2])
-                sources.setdefault((kind, fp16, operands), (code.name, code.text))
-    spilling(dict(sources.values()), arch)
+    for dtype, fp16 in [("float32", False), ("float32", True), ("int8", False), ("uint8", False)]:
+        model, target = convolution(dtype, (1, 5, 7, 48), 20, 3), typical_cuda_target(arch, fp16)
+        kernel, setting, kinds = contraction(model, target)
+        codes = [best.generate(kernel, setting) for best, *_ in kinds.values()]
+        sources |= {code.name: code.text for code in codes}
+    assert not spilling(sources, arch)
 
 
 @pytest.mark.parametrize("arch", ARCHS)

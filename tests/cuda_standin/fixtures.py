@@ -10,7 +10,6 @@ import pytest
 
 import cuda_standin
 import onert_py
-from gpu_cases import CASES
 from kernels_cl.schedule import schedule, tiles
 from onert_py.backend.contract import Options
 from onert_py.backend.discovery import load_backend
@@ -20,8 +19,6 @@ HAS_GPU = not isinstance(load_backend("cuda", Options()), str)
 needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs an NVIDIA GPU")
 
 PRECISIONS = ["float32", "fp16", "int8"]
-# fp16 changes nothing in an integer model.
-VARIANTS = [(name, fp16) for name in CASES for fp16 in (False, True) if not (fp16 and "int8" in name)]
 
 
 def on_archs(*archs):
