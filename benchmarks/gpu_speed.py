@@ -18,13 +18,13 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import NamedTuple
 
-import gpu_peers
 import numpy as np
-from networks import NETWORKS, build_model
-from timing import time_in_turns
 
+import gpu_peers
 import onert_py
+from networks import NETWORKS, build_model
 from onert_py.formats import serialize
+from timing import time_in_turns
 
 # The error allowed against the cpu backend, as a share of the largest output.
 TOLERANCE = {"float32": 1e-3, "fp16": 2e-2, "int8": 0}
@@ -113,7 +113,7 @@ def report(results, ours):
             cells = [f"{times[name]:.3f}" if name in times else "-" for name in names]
             print("|", " | ".join([key.removeprefix("time "), *cells, ratio]), "|")
     for batch, values in ratios.items():
-        print(f"batch {batch}: {statistics.geometric_mean(values):.2f}x the best peer (geometric mean of {len(values)})")
+        print(f"batch {batch}: {statistics.geometric_mean(values):.2f}x the best peer ({len(values)} cases)")
     failures = [(key, name, e["failure"]) for key, row in results.items() for name, e in row.items() if "failure" in e]
     for key, name, failure in failures:
         print(f"FAILED {key}, {name}: {failure}")
@@ -125,7 +125,7 @@ def main():
     parser.add_argument("--results", type=Path, default=Path("gpu_speed.json"))
     parser.add_argument("--budget", type=float, default=1500, help="seconds")
     parser.add_argument("--backends", help="comma-separated; default: cuda and opencl, where available")
-    parser.add_argument("--peers", default="torch,jax,litert", help="of those installed; torch.compile is slow to start")
+    parser.add_argument("--peers", default="torch,jax,litert", help="of those installed; also torch.compile")
     parser.add_argument("--only", default="", help="cases whose name holds all these words")
     parser.add_argument("--small", action="store_true", help="tiny networks and LiteRT on the CPU, to try the script")
     arguments = parser.parse_args()

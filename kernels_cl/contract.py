@@ -16,8 +16,8 @@ from onert_py.lowering.forms import Contract
 Core = Literal["scalar", "mma", "wgmma"]
 Feed = Literal["direct", "local", "pipelined"]
 _CORE_FILES = {
-    "scalar": ["core_scalar.cl", "stage.cl"],
-    "mma": ["fragments.cu", "core_mma.cu", "stage.cl"],
+    "scalar": ["core_scalar.cl"],
+    "mma": ["fragments.cu", "core_mma.cu"],
     "wgmma": ["fragments.cu", "core_wgmma.cu"],
 }
 _FEED_FILES = {"direct": "feed_direct.cl", "local": "feed_local.cl", "pipelined": "feed_pipelined.cu"}
@@ -47,7 +47,7 @@ class ContractTile(Tile):
 
     @property
     def portable(self) -> bool:
-        return self.core == "scalar" and self.feed != "pipelined"
+        return self.core == "scalar"
 
     @cached_property
     def threads(self) -> int:
@@ -91,6 +91,7 @@ class ContractTile(Tile):
             hooks.epilogue(piece),
             *([self._wgmma(element)] if self.core == "wgmma" else []),
             *map(template, _CORE_FILES[self.core]),
+            *([template("stage.cl")] if self.feed != "direct" and self.core != "wgmma" else []),
             template("share.cl"),
             template("contract.cl").replace("#include FEED\n", template(_FEED_FILES[self.feed])),
         ]

@@ -14,6 +14,7 @@ from kernels_cl.contract_hooks import CHUNK_BYTES, gemm_shape
 from kernels_cl.source import Setting, fits_half
 from kernels_cl.target import Target
 from kernels_cl.tile import Tile, ceil_div, power_of_two_above
+from kernels_cl.tile_costs import NANOSECONDS
 from onert_py.lowering.forms import Contract
 from onert_py.lowering.fusion import cost
 from onert_py.lowering.quantized import expander
@@ -27,12 +28,6 @@ _SHAPES: dict[Core, tuple[list[tuple[int, int]], tuple[int, ...], tuple[int, ...
 }
 # Multiply-adds per cycle of one multiprocessor, per byte of an operand element.
 _RATES = {"scalar": {4: 128, 1: 256}, "mma": {2: 1024, 1: 2048}, "wgmma": {2: 2048, 1: 4096}}
-# Cycles per unit of each feature; benchmarks/fit_tiles.py fits them to timings.
-WEIGHTS: dict[tuple[Core, Feed], tuple[float, ...]] = {
-    (core, feed): (1000, 400, 300 if feed != "pipelined" else 100, 1, 0.3, 0.3, 10, 1, 0.5, 0.5, 0.3, 1, 20, 0.5)
-    for core in ("scalar", "mma", "wgmma")
-    for feed in ("direct", "local", "pipelined")
-}
 
 
 class Problem(NamedTuple):
@@ -146,6 +141,8 @@ def features(tile: Any, problem: Problem, target: Target) -> np.ndarray:
         per_source_read = np.maximum(per_source_read, down)
     passes = steps * (sum_rows * per_source_read + slots * per_weight_read) * threads / 32
     traffic = (tile.rows + tile.columns) * chunks * CHUNK_BYTES / 32
+    scattered = lanes * (source_loads * problem.gathered + weight_loads * problem.weights_gathered)
+    moved = problem.items * problem.rows * (problem.columns + problem.depth / problem.taps) * problem.itemsize
     columns = [
         np.ones_like(waves),
         waves,
@@ -154,13 +151,22 @@ def features(tile: Any, problem: Problem, target: Target) -> np.ndarray:
         waves * multiplying * 128 / threads,
         in_round * np.minimum(rounds, 2) + finishing,  # code to fetch
         waves * rounds + waves * 4 * (tile.slices > 1),
+        waves * scattered,
+        waves * finished,
+        (np.ceil(waves) - waves) * multiplying,  # the last wave is as long as a full one
+        np.minimum(per_unit / resident, 1),  # a full multiprocessor cannot start the next kernel early
         per_unit * multiplying,
         per_unit * passes,
         per_unit * traffic,
         blocks / target.units * traffic,
+        per_unit * traffic / np.minimum(tile.round_chunks, 8),  # loads that fill only part of a cache line
         per_unit * (loading + finishing) * threads / 128,
+        per_unit * scattered * threads / 128,
+        per_unit * tile.local_bytes / 1024,
+        per_unit * threads / 128,
         per_unit,
         per_unit * tile.rows * np.maximum(32 - tile.columns, 0) / 8,  # stores that fill only part of a transaction
+        moved / target.units / 32,
     ]
     return np.stack(np.broadcast_arrays(*columns), axis=-1)
 
@@ -169,8 +175,6 @@ def kinds(kernel: Contract, setting: Setting) -> list[tuple[Core, Feed]]:
     target, weights = setting.target, kernel.weights.data
     staged: Feed = "pipelined" if target.arch >= 80 else "local"
     found: list[tuple[Core, Feed]] = [("scalar", "direct"), ("scalar", "local")]
-    if target.arch >= 80 and not target.fp16:
-        found.append(("scalar", "pipelined"))
     floats = kernel.source.dtype.kind == "f"
     if target.arch and (not floats or (target.fp16 and (weights is None or fits_half(weights)))):
         found += [("mma", "direct"), ("mma", staged)]
@@ -182,7 +186,9 @@ def kinds(kernel: Contract, setting: Setting) -> list[tuple[Core, Feed]]:
 @functools.lru_cache(maxsize=256)
 def _ranked(core: Core, feed: Feed, problem: Problem, target: Target) -> tuple[ContractTile, np.ndarray]:
     tiles = fitting(core, feed, problem, target)
-    return tiles, features(tiles, problem, target) @ np.array(WEIGHTS[core, feed])
+    # Only GPUs that cannot copy in the background feed tensor cores through registers, and none of them was timed.
+    weights = NANOSECONDS.get(f"{core} {feed}") or NANOSECONDS[f"{core} pipelined"]
+    return tiles, features(tiles, problem, target) @ np.array(weights)
 
 
 def contract_tiles(kernel: Contract, setting: Setting) -> Iterator[Tile]:

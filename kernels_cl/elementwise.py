@@ -10,6 +10,7 @@ import numpy as np
 
 from kernels_cl.printer import Printer, unguarded_loads
 from kernels_cl.source import HALF, Code, Setting, Signature, fits_half, indented
+from kernels_cl.target import Target
 from kernels_cl.tile import Tile, ceil_div, elements, with_sum
 from onert_py.lowering.build import elementwise_kernel, load_or, reduce
 from onert_py.lowering.expr import Expr, apply, node, walk
@@ -31,7 +32,7 @@ class MapTile(Tile):
     def generate(self, kernel: Kernel, setting: Setting) -> Code:
         kind = "depthwise" if isinstance(kernel, Depthwise) else "map"
         if isinstance(kernel, Depthwise):
-            kernel = written_out(kernel, setting)
+            kernel = written_out(kernel, setting.target)
         signature, thread = Signature(kernel, setting), Axis(kernel.size // (self.vector * self.pixels))
         places, values = elements(kernel, self._points(thread.index, kernel.shape))
         printer = Printer(signature, {thread: "id"})
@@ -55,7 +56,7 @@ class MapTile(Tile):
         return [(*outer, x * self.pixels + pixel, channel * self.vector + lane) for pixel, lane in steps]
 
 
-def written_out(kernel: Depthwise, setting: Setting) -> Kernel:
+def written_out(kernel: Depthwise, target: Target) -> Kernel:
     """The same kernel with its sum spelled as an expression: a Map, or a Reduce for a long window."""
     weights, bias, window = kernel.weights.data, kernel.bias, kernel.window
     assert weights is not None
@@ -64,7 +65,7 @@ def written_out(kernel: Depthwise, setting: Setting) -> Kernel:
         weights = weights.astype(np.int16) - kernel.weights_zero
         bias = (bias - kernel.source_zero * weights.sum((0, 1), np.int64)).astype(np.int32)
         weights = weights.astype(np.int8) if -128 <= weights.min() <= weights.max() < 128 else weights
-    elif setting.target.fp16 and fits_half(weights):
+    elif target.fp16 and fits_half(weights):
         weights = weights.astype(HALF)
     taps, (n, y, x, channel) = constant(weights), indices(kernel.axes)
 
@@ -96,18 +97,25 @@ def map_tiles(kernel: Kernel, setting: Setting) -> list[MapTile]:
     length = kernel.size if flat or (not taps and shape[-1] % 4) else shape[-1]
     work = cost(kernel.value) + 4 * taps  # per element; it bounds the size of the code
     busy = target.units * BUSY_THREADS
-    best_elements = min(max(kernel.size // busy, 4 if itemsize < 4 or kernel.size > busy else 1), 32)
+    best_elements = min(max(kernel.size / busy, 4 if itemsize == 1 or kernel.size > busy else 2), 16)
     tiles = [
         MapTile(vector, pixels, threads)
         for vector in (1, 2, 4, 8, 16)
         for pixels in ((1, 2, 3, 4, 7) if taps else (1,))
-        for threads in {min(threads, target.max_threads) for threads in (64, 128, 256)}
+        for threads in {min(threads, target.max_threads) for threads in (64, 128, 256, 512)}
         if length % vector == 0 and vector * itemsize <= 16 and (pixels == 1 or shape[-2] % pixels == 0)
+        if threads <= 256 or not taps
         if vector * pixels == 1 or (vector * pixels * work <= 2000 and vector * taps <= 100)
     ]
 
     def distance(tile: MapTile) -> tuple[float, ...]:
-        count = tile.vector * tile.pixels
-        return abs(math.log2(count / best_elements)), -tile.vector, abs(tile.threads - 128)
+        count, loading = tile.vector * tile.pixels, 1.0
+        if isinstance(kernel, Depthwise):  # per element, and a load's time grows with its width
+            width = kernel.window.size[1]
+            shared = kernel.window.stride[1] * (tile.pixels - 1) + width
+            loading = (min(shared, width * tile.pixels) + width) * (1 + tile.vector * itemsize / 4) / count
+        # Starting a work-group takes a multiprocessor about as long as a thread's work here does.
+        best_threads = max(kernel.size / count / (4 * target.units), 64)
+        return abs(math.log2(count / best_elements)) + math.log2(loading), abs(math.log2(tile.threads / best_threads))
 
     return sorted(tiles, key=distance)

@@ -42,7 +42,7 @@ class GpuKernelGenerator(KernelGenerator):
         """Puts the binaries and the constants on the device."""
 
     def why_unsupported(self, operation: Operation) -> str | None:
-        return why_not_lowered(operation)
+        return why_not_lowered(operation, self.target.dialect)
 
     def generate(self, partition: Partition) -> FunctionSequence:
         winners = Winners(self.target)

@@ -139,6 +139,6 @@ def reduce_tiles(kernel: Reduce, setting: Setting) -> list[ReduceTile]:
 
     def distance(tile: ReduceTile) -> tuple[float, ...]:
         scattered = not along and tile.rows < min(rows, 8)  # less than a memory transaction
-        return scattered, abs(math.log2(tile.lanes / best)), abs(math.log2(tile.lanes * tile.rows / 128))
+        return scattered, abs(math.log2(tile.lanes / best)), abs(math.log2(tile.lanes * tile.rows / 256))
 
     return sorted(tiles, key=distance)

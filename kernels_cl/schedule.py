@@ -9,14 +9,17 @@ from dataclasses import replace
 from kernels_cl.contract_choice import contract_tiles
 from kernels_cl.contract_hooks import with_weight_sums
 from kernels_cl.elementwise import LONGEST_UNROLLED_WINDOW, map_tiles, written_out
+from kernels_cl.foreign import ForeignTile
 from kernels_cl.reduce import reduce_tiles
 from kernels_cl.register import schedule as register
 from kernels_cl.register.contract import with_packed_weights
 from kernels_cl.source import Setting
+from kernels_cl.splitting import with_partial_reductions, with_unfolded_source
 from kernels_cl.target import Target
 from kernels_cl.tile import Tile
 from onert_py.ir.graph import Graph
 from onert_py.lowering.expr import FLOAT32, walk
+from onert_py.lowering.foreign import Foreign
 from onert_py.lowering.forms import Contract, Depthwise, Kernel, Reduce, Template, Tensor, View
 from onert_py.lowering.fusion import FusionPolicy
 from onert_py.lowering.program import Program, lower
@@ -40,29 +43,34 @@ def _halves(program: Program) -> set[Tensor]:
             results.add(kernel.out.tensor)
         elif isinstance(kernel, Reduce):
             summed.update(kernel.reads)
-    inner = (operands | (results - summed)) - {*program.inputs, *program.outputs}
+    foreign = {t for k in program.kernels if isinstance(k, Foreign) for t in (*k.reads, k.out.tensor)}
+    inner = (operands | (results - summed)) - {*program.inputs, *program.outputs, *foreign}
     return {tensor for tensor in inner if tensor.dtype == FLOAT32 and tensor.data is None}
+
+
+def _split(kernel: Kernel, target: Target) -> list[Kernel]:
+    """The launches that a fused kernel takes."""
+    if isinstance(kernel, Contract):
+        if target.family == "register":
+            return with_packed_weights(kernel, target)
+        return with_weight_sums(kernel) if kernel.weights.data is None else with_unfolded_source(kernel, target)
+    if isinstance(kernel, Depthwise) and math.prod(kernel.window.size) > LONGEST_UNROLLED_WINDOW:
+        return [written_out(kernel, target)]
+    return with_partial_reductions(kernel, target) if isinstance(kernel, Reduce) and not target.is_cpu else [kernel]
 
 
 def schedule(graph: Graph, target: Target) -> tuple[Program, Setting]:
     """The program with one kernel for each launch."""
-    by_registers = target.family == "register"
-    policy = register.POLICY if by_registers else FusionPolicy(LAUNCH_COST_PER_UNIT * target.units, _can_load)
-    program = lower(graph, policy)
-    setting = Setting(target, _halves(program) if target.fp16 else (), program.faults)
-    kernels: list[Kernel] = []
-    for kernel in program.kernels:
-        if isinstance(kernel, Contract):
-            kernels += with_packed_weights(kernel, target) if by_registers else with_weight_sums(kernel)
-        elif isinstance(kernel, Depthwise) and math.prod(kernel.window.size) > LONGEST_UNROLLED_WINDOW:
-            kernels.append(written_out(kernel, setting))
-        else:
-            kernels.append(kernel)
-    return replace(program, kernels=kernels), setting
+    policy = FusionPolicy(LAUNCH_COST_PER_UNIT * target.units, _can_load, joins_siblings=True)
+    program = lower(graph, register.POLICY if target.family == "register" else policy)
+    program = replace(program, kernels=[part for kernel in program.kernels for part in _split(kernel, target)])
+    return program, Setting(target, _halves(program) if target.fp16 else (), program.faults)
 
 
 def tiles(kernel: Kernel, setting: Setting) -> Iterable[Tile]:
     """All that can run the kernel on the target, the likely best first."""
+    if isinstance(kernel, Foreign):
+        return [ForeignTile(min(64, setting.target.max_threads))]
     if setting.target.family == "register":
         return register.tiles(kernel, setting)
     if isinstance(kernel, Contract):

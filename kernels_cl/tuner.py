@@ -12,6 +12,7 @@ from kernels_cl.tile import Tile
 from kernels_cl.trial import Trial
 from kernels_cl.winners import MOST_CANDIDATES, Winners, kernel_key
 from onert_py.ir.graph import Graph
+from onert_py.lowering.foreign import Foreign
 
 
 class Outcome(NamedTuple):
@@ -26,7 +27,8 @@ def tune(generator: GpuKernelGenerator, graph: Graph, candidates: int) -> Iterat
     """Yields each distinct kernel's outcome once it is kept, so an interrupted run loses nothing."""
     program, setting = schedule(graph, generator.target)
     winners = Winners(generator.target)
-    for key, kernel in {kernel_key(kernel, setting): kernel for kernel in program.kernels}.items():
+    ours = [kernel for kernel in program.kernels if not isinstance(kernel, Foreign)]
+    for key, kernel in {kernel_key(kernel, setting): kernel for kernel in ours}.items():
         ranking = list(itertools.islice(tiles(kernel, setting), min(candidates, MOST_CANDIDATES)))
         tried = list(dict.fromkeys([portable_tile(kernel, setting), *ranking, winners.choose(kernel, setting)]))
         trial = Trial(kernel, setting, tried)

@@ -56,6 +56,14 @@ def single(name, shape, *constants, **options):
     return builder.build([builder.add(name, [builder.input("x", shape), *constants], **options)])
 
 
+def siblings():
+    builder = ModelBuilder()
+    x, rng = builder.input("x", (5, 24)), np.random.default_rng(2)
+    layers = [[x, *(rng.standard_normal(shape, np.float32) / 5 for shape in ((8, 24), 8))] for _ in range(3)]
+    q, k, v = (builder.add("FULLY_CONNECTED", operands) for operands in layers)
+    return builder.build([builder.add("BATCH_MATMUL", [builder.add("BATCH_MATMUL", [q, k], adj_y=True), v])])
+
+
 # Sizes are tiny, since simulated devices run these too.
 CASES = {
     "conv float": lambda: convolution("float32", (1, 5, 7, 8), 20, 3, residual=True),
@@ -64,13 +72,16 @@ CASES = {
     "conv int8": lambda: convolution("int8", (1, 9, 8, 48), 40, 1, residual=True),
     "conv int8 deep": lambda: convolution("int8", (1, 3, 3, 80), 17, 3),
     "conv uint8": lambda: convolution("uint8", (1, 5, 5, 24), 12, 3, stride=2),
+    "conv uint8 stem": lambda: convolution("uint8", (1, 6, 9, 3), 16, 5, stride=2),
     "matmul float": lambda: product("float32", (2, 9, 24), (2, 24, 10)),
     "matmul int8": lambda: product("int8", (2, 9, 32), (2, 10, 32), adj_y=True),
+    "matmul siblings": siblings,
     "depthwise float": lambda: convolution("float32", (1, 5, 12, 8), None, 3, residual=True),
     "depthwise uint8": lambda: convolution("uint8", (1, 7, 7, 16), None, 3, stride=2),
     "depthwise wide": lambda: convolution("int8", (1, 4, 4, 4), None, 9),
     "softmax": lambda: single("SOFTMAX", (3, 140), beta=1.0),
     "mean of columns": lambda: single("MEAN", (1, 7, 7, 12), [1, 2]),
+    "mean of long columns": lambda: single("MEAN", (1, 46, 45, 8), [1, 2]),
     "transpose": lambda: single("TRANSPOSE", (3, 4, 8), [1, 0, 2]),
 }
 

@@ -139,7 +139,7 @@ def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
     return result
 
 
-def _view(tensor: Tensor) -> View:
+def view_of(tensor: Tensor) -> View:
     axes = new_axes(tensor.shape)
     return View(axes, tensor[indices(axes)], tensor.dtype)
 
@@ -165,7 +165,8 @@ def _template(
     tensor, axes, total = Defined(tuple(shape), dtype), new_axes(shape), accumulator(source.dtype)
     bias = np.zeros(shape[3], total.dtype) if bias is None else bias.astype(total.dtype).reshape(shape[3])
     value, out = finish(total, indices(axes)), Access(tensor, indices(axes))
-    tensor.kernel = form(axes, value, out, (), _view(source), _view(weights), window, bias, source_zero, weights_zero)
+    views = view_of(source), view_of(weights)
+    tensor.kernel = form(axes, value, out, (), *views, window, bias, source_zero, weights_zero)
     return tensor
 
 

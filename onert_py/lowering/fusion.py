@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 
 from onert_py.lowering.build import Defined, elementwise_kernel
 from onert_py.lowering.expr import Access, Expr, Rewriter, substitute, walk
+from onert_py.lowering.foreign import Foreign
 from onert_py.lowering.forms import (
     Kernel,
     Map,
@@ -51,6 +52,7 @@ class FusionPolicy:
     launch_cost: int = 0  # of one more kernel
     # Whether the template can read this source or these weights through its load hook.
     can_load: Callable[[Template, View], bool] = only_reshaped
+    joins_siblings: bool = False  # where that saves kernels; see siblings.py
 
 
 def cost(value: Expr) -> int:
@@ -105,7 +107,9 @@ class _Fusion:
                 self._put(len(self.kernels), part)
             return
         absorb = self._take_epilogue if isinstance(tensor.kernel, Template) else self._inline
-        fused = None if tensor in self.outputs else absorb(tensor)
+        touching = [tensor.kernel, *(self.kernels[slot] for slot in self.readers[tensor])]
+        is_stored = tensor in self.outputs or any(isinstance(kernel, Foreign) for kernel in touching)
+        fused = None if is_stored else absorb(tensor)
         for slot, kernel in (fused or {len(self.kernels): tensor.kernel}).items():
             operations = tuple(sorted({*kernel.operations, *tensor.kernel.operations}))
             self._put(slot, replace(kernel, operations=operations))

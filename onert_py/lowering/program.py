@@ -12,8 +12,10 @@ from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import Operand
 from onert_py.lowering.build import Defined, define
 from onert_py.lowering.expr import walk
+from onert_py.lowering.foreign import Foreign
 from onert_py.lowering.forms import Kernel, Tensor
 from onert_py.lowering.fusion import FusionPolicy, fuse
+from onert_py.lowering.siblings import join_siblings
 
 STORAGE_TYPES = frozenset(np.dtype(name) for name in ("float32", "int8", "uint8", "int16", "int32", "int64", "bool"))
 
@@ -59,12 +61,15 @@ def _lower(operation: Operation, tensors: dict[Operand, Tensor]) -> list[Tensor]
     return results if isinstance(results, list) else [results]
 
 
-def why_not_lowered(operation: Operation) -> str | None:
+def why_not_lowered(operation: Operation, dialect: str | None = None) -> str | None:
     """None if the operation has a lowering. Trying it keeps the answer from drifting apart from the code."""
     try:
-        _lower(operation, {})
+        results = _lower(operation, {})
     except UnsupportedError as error:
         return str(error)
+    kernels = [tensor.kernel for tensor in results if isinstance(tensor, Defined)]
+    if any(isinstance(kernel, Foreign) and dialect not in kernel.texts for kernel in kernels):
+        return "it was given no kernel for this backend"
     return None
 
 
@@ -93,4 +98,7 @@ def lower(graph: Graph, policy: FusionPolicy) -> Program:
             tensor = define(tensor.shape, tensor.dtype, tensor.__getitem__)
             collect(tensor, ())
         outputs.append(tensor)
-    return Program(inputs, outputs, fuse(list(defined), outputs, policy))
+    kernels = fuse(list(defined), outputs, policy)
+    if policy.joins_siblings and len(joined := join_siblings(list(defined))) > len(defined):
+        kernels = min(kernels, fuse(joined, outputs, policy), key=len)  # joining can cost the siblings their epilogues
+    return Program(inputs, outputs, kernels)
