@@ -55,9 +55,10 @@ class Compiler:
     placement: dict[int, str] = field(default_factory=dict)
 
     def compile(self, graph: Graph, key: str, provisional: bool) -> LinearExecutor:
-        # The user's shape functions are no part of the model, but they decide what is compiled.
-        if given := [x.shape for op in graph.operations if isinstance(op.op, External) for x in op.outputs]:
-            key = derive_key(key, given)
+        # The user's shape functions and kernel texts are no part of the model, but they decide what is compiled.
+        for operation in graph.operations:
+            if isinstance(operation.op, External):
+                key = derive_key(key, [x.shape for x in operation.outputs], operation.op.texts(operation))
         loops = [operation for operation in graph.operations if isinstance(operation.op, Loop)]
         plain = [operation for operation in graph.operations if not isinstance(operation.op, Loop)]
         if provisional:

@@ -64,7 +64,7 @@ class _Reader:
         unknown = {(name, custom) for name, custom in used if name not in REGISTRY}
         # Other custom operators may yet be given a kernel.
         if any(name.startswith("Flex") or not custom for name, custom in unknown):
-            refuse(name for name, _ in unknown)
+            refuse([name for name, custom in unknown if custom], [name for name, custom in unknown if not custom])
         self.operators = operators
         graphs = [self.graph(index) for index in range(len(self.subgraphs))]
         metadata = {entry.text(0): self.buffer(entry.scalar(1, UINT32)).tobytes() for entry in self.root.tables(6)}
