@@ -54,10 +54,10 @@ class OpenClConfig(Config):
             family=tile_family("register" if by_registers else "local"),
             units=device.max_compute_units,
             # Drivers report more, but allow it only to kernels with few registers.
-            max_threads=min(device.max_work_group_size, device.max_work_item_sizes[0], 256),
+            max_threads=power_of_two_below(min(device.max_work_group_size, device.max_work_item_sizes[0], 256)),
             local_bytes=min(device.local_mem_size, 16 << 10 if is_cpu else 64 << 10) - 16,  # NVIDIA keeps a few
             alignment=max(device.mem_base_addr_align // 8, 64),
-            vector_bytes=max(4 * device.native_vector_width_float, 16),
+            vector_bytes=max(4 * device.native_vector_width_float, 16) if is_cpu else 16,
             is_cpu=is_cpu,
             fp16=self.options.fp16,
         )
@@ -67,6 +67,11 @@ class OpenClConfig(Config):
 
         kind = PoclKernelGenerator if self._is_pocl else OpenClKernelGenerator
         return kind(self.target(), self.cl_device)
+
+
+def power_of_two_below(value: int) -> int:
+    """The greatest power of two that is at most `value`."""
+    return 1 << (value.bit_length() - 1)
 
 
 def tile_family(default: Literal["local", "register"]) -> Literal["local", "register"]:

@@ -14,7 +14,7 @@ import pyopencl as cl
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 # What the PoCL from pip links each kernel with. Those from other sources depend on what they need.
 _LINKED_LIBRARIES = (("lib*/gcc/*/*/libgcc.a",), ("lib*/libc.so", "lib/*-linux-gnu/libc.so"))
-_SYSTEM = Path("/usr")
+SYSTEM = Path("/usr")
 
 
 def all_devices() -> list[cl.Device]:
@@ -54,7 +54,7 @@ def is_pocl_cpu(device: cl.Device) -> bool:
 def why_pocl_cannot_link() -> str | None:
     """PoCL aborts the process when linking a kernel fails."""
     from_pip = (Path(cl.__file__).parent / ".libs" / "pocl.icd").exists()
-    libraries = (any(any(_SYSTEM.glob(pattern)) for pattern in patterns) for patterns in _LINKED_LIBRARIES)
+    libraries = (any(any(SYSTEM.glob(pattern)) for pattern in patterns) for patterns in _LINKED_LIBRARIES)
     if shutil.which("ld") and (not from_pip or all(libraries)):
         return None
     return "PoCL links kernels with `ld` and the C libraries: install them, as by `apt install gcc libc6-dev`"

@@ -11,6 +11,7 @@ from kernels_cl.generator import GpuKernelGenerator
 from kernels_cl.plan import Launch, Plan
 from kernels_cl.source import prelude
 from kernels_cl.target import Target
+from onert_opencl.config import power_of_two_below
 from onert_opencl.driver import build, driver_errors
 from onert_opencl.programs import Kernels, SwitchedKernels
 from onert_opencl.tensor_builder import OpenClContext, OpenClTensorBuilder
@@ -74,7 +75,7 @@ class OpenClKernelGenerator(GpuKernelGenerator):
         limits = [function.most_threads for function in sequence.functions if not function.fits]
         if not limits:
             return sequence
-        threads = 1 << (min(limits).bit_length() - 1)
+        threads = power_of_two_below(min(limits))
         if threads >= self.target.max_threads:
             raise BackendError(f"{self.target.name} allows a kernel only {min(limits)} work-items in a group")
         del sequence  # its constants take the device's memory

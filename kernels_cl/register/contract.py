@@ -10,10 +10,10 @@ import numpy as np
 from kernels_cl.contract_hooks import gemm_shape
 from kernels_cl.printer import Printer
 from kernels_cl.register.printer import ELEMENT_NAMES, VectorPrinter
-from kernels_cl.register.sweep import CPU_ITEMS_PER_CORE, Cut, group_sizes, lanes_of, store_at, with_plain_arithmetic
+from kernels_cl.register.sweep import CPU_ITEMS_PER_CORE, Cut, group_sizes, lanes_of, with_plain_arithmetic
 from kernels_cl.source import HALF, STORAGE_NAMES, Code, Setting, Signature, fits_half, indented, template
 from kernels_cl.target import Target
-from kernels_cl.tile import Tile, ceil_div, with_sum
+from kernels_cl.tile import Tile, ceil_div, elements, with_sum
 from onert_py.lowering.build import At, define
 from onert_py.lowering.expr import Expr, as_index, guard, index_value, minimum, nonnegative, select, within
 from onert_py.lowering.forms import Contract, Kernel, Tensor, View, constant
@@ -25,8 +25,21 @@ SHORT = np.dtype("int16")
 
 
 def _pair(kernel: Contract, target: Target) -> int:
-    """CPUs multiply two shorts in a lane at once, for which the source must fit in a panel."""
-    return 2 if target.is_cpu and kernel.sum.dtype.kind == "i" and 2 * gemm_shape(kernel)[3] < LARGEST_PANEL else 1
+    """How many places of the summed axis a lane multiplies at once.
+
+    CPUs take two shorts, for which the source must fit in a panel. GPUs take four bytes as they lie in the source.
+    """
+    if kernel.sum.dtype.kind == "f":
+        return 1
+    if target.is_cpu:
+        return 2 if 2 * gemm_shape(kernel)[3] < LARGEST_PANEL else 1
+    return 4 if lanes_of(target) == 4 and kernel.source.shape[3] % 4 == 0 and _has_byte_weights(kernel) else 1
+
+
+def _has_byte_weights(kernel: Contract) -> bool:
+    """Whether the weights are constant and fit in signed bytes once they are centred."""
+    data, zero = kernel.weights.data, kernel.weights_zero
+    return data is not None and zero - 128 <= int(data.min()) and int(data.max()) < zero + 128
 
 
 def _packed_shape(kernel: Contract, target: Target) -> tuple[int, ...]:
@@ -67,7 +80,7 @@ def _packed_weights(kernel: Contract, target: Target) -> Tensor:
     matrix = data.reshape(groups, columns, depth)
     if matrix.dtype.kind != "f":
         matrix = matrix.astype(SHORT) - kernel.weights_zero
-        if pair == 1 and -128 <= matrix.min() <= matrix.max() < 128:
+        if pair != 2 and _has_byte_weights(kernel):
             matrix = matrix.astype(np.int8)
     elif target.fp16 and fits_half(matrix):
         matrix = matrix.astype(HALF)
@@ -105,15 +118,33 @@ class _Taps:
         return f"FUNCTION INDEX KERNEL_offset(INDEX row, INDEX y, INDEX x) {{\n{indented(printer.lines)}\n}}"
 
 
-def _finish_hook(kernel: Contract, signature: Signature, width: int) -> str:
+def _offsets(kernel: Contract, pair: int) -> np.ndarray:
+    """Per group and column, what joins the sum: the bias, less the zero point's share if the source is not centred."""
+    offsets, data = np.tile(kernel.bias, (kernel.weights.shape[0], 1)), kernel.weights.data
+    if pair != 4 or data is None:
+        return offsets
+    centred = data.sum((2, 3, 4), np.int64) - kernel.weights_zero * gemm_shape(kernel)[3]
+    return (offsets - kernel.source_zero * centred).astype(np.int32)
+
+
+def _finish_hook(kernel: Contract, signature: Signature, width: int, pair: int) -> str:
     row, cut = Axis(math.prod(kernel.shape[:3])), Cut(kernel.shape[3], width)
     printer = VectorPrinter(signature, {row: "row", cut.step: "vector"}, cut.lane, width)
     total = printer.bind_sum(kernel.sum.dtype, "sums")
-    if kernel.bias.any():
-        total += constant(kernel.bias)[cut.position]
-    plain = with_plain_arithmetic(kernel)
+    plain, offsets = with_plain_arithmetic(kernel), _offsets(kernel, pair)
     point = (*unravel(row.index, kernel.shape[:3]), cut.position)
-    store_at(printer, replace(plain, value=with_sum(plain.value, total)), point)
+    if offsets.any():
+        total += constant(offsets)[point[0] % len(offsets), cut.position]
+    [place], [value] = elements(replace(plain, value=with_sum(plain.value, total)), [point])
+    overlap = -kernel.shape[3] % cut.lane.extent
+    if overlap and kernel.weights.data is None:
+        # Packed weights hold the overlapping columns twice, and the two differ where a trial makes them up.
+        printer.expect([value])
+        printer.vector(value)
+        last = printer.nested({})
+        last.store_vector(place, value, overlap)
+        printer.lines.append(f"if (vector == {cut.step.extent - 1}) {{ {' '.join(last.lines)} return; }}")
+    printer.store_vector(place, value)
     parameters = "PARAMETERS, INDEX row, INDEX vector, JOIN(SUM, WIDTH) sums"
     return f"FUNCTION void KERNEL_finish({parameters}) {{\n{indented(printer.lines)}\n}}"
 
@@ -140,6 +171,7 @@ class RegisterTile(Tile):
             "WIDE": "float" if floats else "short",
             "WIDTH": width,
             "PAIR": pair,
+            "DOT": f"dot_{kernel.source.dtype}",
             "COPIED": max(width, 8) if floats else 16,
             "SOURCE_ZERO": f"({kernel.source_zero})",
             "PADDED": taps.padded,
@@ -161,6 +193,8 @@ class RegisterTile(Tile):
             "PANEL": self.panel,
             # On a CPU loops cost next to nothing, and compiling does. A GPU wants its loads together.
             "UNROLL_STEPS": "NO_UNROLL" if target.is_cpu else '_Pragma("unroll 4")',
+            # Inlined, the products would lose registers to the epilogue's constants.
+            "PHASE": "static __attribute__((noinline))" if target.is_cpu else "FUNCTION",
             "UNROLL_FINISH": "NO_UNROLL" if target.is_cpu else "UNROLL",
         }
         for name, tensor in (("SOURCE", source), ("WEIGHTS", weights)):
@@ -171,7 +205,7 @@ class RegisterTile(Tile):
                 f"{name}_POINTEE": STORAGE_NAMES[storage.name],
                 f"{name}_HALVES": storage == HALF,
             }
-        parts = [taps.hook(signature), _finish_hook(kernel, signature, width), template("register_contract.cl")]
+        parts = [taps.hook(signature), _finish_hook(kernel, signature, width, pair), template("register_contract.cl")]
         blocks = ceil_div(items * spans * row_tiles, self.threads)
         kind = "vector_panel" if self.panel else "vector_direct"
         return signature.code(kind, "\n".join(parts), macros, blocks=blocks, threads=self.threads)
@@ -206,6 +240,6 @@ def register_tiles(kernel: Contract, setting: Setting) -> list[Tile]:
         (height, vectors)
         for height in range(1, min(rows, 12 if target.is_cpu else 4) + 1)
         for vectors in range(1, min(all_vectors, 7 if target.is_cpu else 2) + 1)
-        if height * vectors + min(vectors, height) + pair <= registers
+        if height * vectors + (vectors if height > 1 else 1) + min(pair, 2) <= registers  # sums, weights, the rest
     ]
     return sorted((tile for shape in shapes for tile in tiles(*shape)), key=cycles)

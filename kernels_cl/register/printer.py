@@ -229,13 +229,14 @@ class VectorPrinter(Printer):
             text = f"(({unsigned}){first} <= {spare} ? {text} : {gathered})" if whole else gathered
         return f"{text} != 0" if storage == BOOL else text
 
-    def store_vector(self, place: Access, value: Expr) -> None:
+    def store_vector(self, place: Access, value: Expr, first: int = 0) -> None:
+        """Stores the lanes from `first` on."""
         self.expect([value])
         storage, pointer = self.signature.setting.storage(place.tensor), self.signature.pointer(place.tensor)
         element, text = ELEMENT_NAMES[storage.name], self.vector(value)
         if storage != HALF:
             text = self.declare(f"{element}{self.width}", self._convert(element, "-" * (storage == BOOL) + text))
-        offsets, first = self._lane_offsets(place.offset, None), 0
+        offsets = self._lane_offsets(place.offset, None)
         while first < self.lane.extent:
             left = self.lane.extent - first
             count = 1 << (left.bit_length() - 1) if place.offset.step(self.lane) == 1 else 1

@@ -14,9 +14,8 @@
 #define SOURCE_VECTOR(n, from) (CONVERT(WIDE, n, VLOAD(GLOBAL, SOURCE_TYPE, n, from)) - (WIDE)SOURCE_ZERO)
 #endif
 
-#if PAIR == 2
+#if PAIR > 1
 #define WEIGHTS_VECTOR(from) VLOAD(GLOBAL, int, WIDTH, from)
-#define MULTIPLY(sum, a, b) sum = JOIN(as_, SUMS)(JOIN(as_u, SUMS)(sum) + JOIN(as_u, SUMS)(JOIN(PAIR_DOT, WIDTH)(a, b)));
 #elif WEIGHTS_HALVES
 #define WEIGHTS_VECTOR(from) VLOAD_HALF(WIDTH, from)
 #else
@@ -26,6 +25,11 @@
 #define MULTIPLY ACCUMULATE
 #elif PAIR == 1
 #define MULTIPLY(sum, a, b) sum = mad24(a, b, sum);
+#elif PAIR == 2
+#define MULTIPLY(sum, a, b) sum = JOIN(as_, SUMS)(JOIN(as_u, SUMS)(sum) + JOIN(as_u, SUMS)(JOIN(PAIR_DOT, WIDTH)(a, b)));
+#else
+#define MULTIPLY(sum, a, b) \
+    sum = (int4)(DOT(a.x, b.x, sum.x), DOT(a.x, b.y, sum.y), DOT(a.x, b.z, sum.z), DOT(a.x, b.w, sum.w));
 #endif
 
 // `count` steps, in which row i has the operand `value`.
@@ -66,45 +70,54 @@ FUNCTION void KERNEL_fill(PARAMETERS, INDEX row, WIDE* to) {
 }
 #endif
 
+// The sums go to `done`, so that a loop over them that stays a loop does not put them in memory here.
+PHASE void KERNEL_multiply(PARAMETERS, INDEX row0, const WIDE* panel, const GLOBAL WEIGHTS_POINTEE* weights, SUMS* done) {
+    SUMS sums[TILE_ROWS][VECTORS];
+    UNROLL for (int i = 0; i < TILE_ROWS; i++)
+        UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
+#if PANEL && PAIR == 2
+    RUN_STEPS(STEPS, as_int(VLOAD(__private, short, 2, panel + (i * STEPS + k) * 2)))
+#elif PANEL
+    RUN_STEPS(STEPS, panel[i * STEPS + k])
+#else
+    NO_UNROLL for (int y = 0; y < TAPS_Y; y++)
+        NO_UNROLL for (int x = 0; x < TAPS_X; x++) {
+            const GLOBAL SOURCE_POINTEE* from[TILE_ROWS];
+            UNROLL for (int i = 0; i < TILE_ROWS; i++) {
+                const INDEX at = KERNEL_offset(row0 + i, y, x);
+                from[i] = PADDED && at < 0 ? PADDING : SOURCE + at;
+            }
+#if PAIR == 4
+            RUN_STEPS(RUN / 4, ((const GLOBAL int*)from[i])[k])
+#else
+            RUN_STEPS(RUN, SOURCE_VALUE(from[i] + k))
+#endif
+        }
+#endif
+    UNROLL for (int i = 0; i < TILE_ROWS; i++)
+        UNROLL for (int j = 0; j < VECTORS; j++) done[j * TILE_ROWS + i] = sums[i][j];
+}
+
 ENTRY(THREADS) KERNEL(PARAMETERS) {
     const INDEX id = (INDEX)BLOCK * THREADS + THREAD;
     if (id >= (INDEX)ITEMS * SPANS * ROW_TILES) return;
     // Neighbouring work-items use the same weights, which stay in the cache meanwhile.
     const INDEX own_row = id % ROW_TILES * TILE_ROWS, item = id / ROW_TILES / SPANS;
-    const int repeated = own_row > ROWS - TILE_ROWS ? own_row - (ROWS - TILE_ROWS) : 0;
-    const INDEX row0 = item * ROWS + own_row - repeated;
+    const INDEX row0 = item * ROWS + (own_row > ROWS - TILE_ROWS ? ROWS - TILE_ROWS : own_row);
     const int tile0 = id / ROW_TILES % SPANS * SPAN;
 #if PANEL
-    WIDE panel[TILE_ROWS][STEPS * PAIR] __attribute__((aligned(64)));
-    NO_UNROLL for (int i = 0; i < TILE_ROWS; i++) KERNEL_fill(ARGUMENTS, row0 + i, panel[i]);
+    WIDE panel[TILE_ROWS * STEPS * PAIR] __attribute__((aligned(64)));
+    NO_UNROLL for (int i = 0; i < TILE_ROWS; i++) KERNEL_fill(ARGUMENTS, row0 + i, panel + i * STEPS * PAIR);
+#else
+    const WIDE* panel = 0;
 #endif
     NO_UNROLL for (int tile = tile0; tile < tile0 + SPAN && tile * VECTORS < ALL_VECTORS; tile++) {
         const int vector0 = tile * VECTORS > ALL_VECTORS - VECTORS ? ALL_VECTORS - VECTORS : tile * VECTORS;
         const GLOBAL WEIGHTS_POINTEE* weights = WEIGHTS + (item % GROUPS * ALL_VECTORS + vector0) * STEPS * WIDTH * PAIR;
-        SUMS sums[TILE_ROWS][VECTORS];
-        UNROLL for (int i = 0; i < TILE_ROWS; i++)
-            UNROLL for (int j = 0; j < VECTORS; j++) sums[i][j] = 0;
-#if PANEL && PAIR == 2
-        RUN_STEPS(STEPS, as_int(VLOAD(__private, short, 2, panel[i] + 2 * k)))
-#elif PANEL
-        RUN_STEPS(STEPS, panel[i][k])
-#else
-        NO_UNROLL for (int y = 0; y < TAPS_Y; y++)
-            NO_UNROLL for (int x = 0; x < TAPS_X; x++) {
-                const GLOBAL SOURCE_POINTEE* from[TILE_ROWS];
-                UNROLL for (int i = 0; i < TILE_ROWS; i++) {
-                    const INDEX at = KERNEL_offset(row0 + i, y, x);
-                    from[i] = PADDED && at < 0 ? PADDING : SOURCE + at;
-                }
-                RUN_STEPS(RUN, SOURCE_VALUE(from[i] + k))
-            }
-#endif
-        // A copy, so that indexing by a loop that stays a loop does not put the sums above in memory.
-        SUMS done[TILE_ROWS][VECTORS];
-        UNROLL for (int i = 0; i < TILE_ROWS; i++)
-            UNROLL for (int j = 0; j < VECTORS; j++) done[i][j] = sums[i][j];
+        SUMS done[VECTORS * TILE_ROWS];
+        KERNEL_multiply(ARGUMENTS, row0, panel, weights, done);
         UNROLL_FINISH for (int j = 0; j < VECTORS; j++)
             UNROLL_FINISH for (int i = 0; i < TILE_ROWS; i++)
-                if (ROWS % TILE_ROWS == 0 || i >= repeated) KERNEL_finish(ARGUMENTS, row0 + i, vector0 + j, done[i][j]);
+                KERNEL_finish(ARGUMENTS, row0 + i, vector0 + j, done[j * TILE_ROWS + i]);
     }
 }
