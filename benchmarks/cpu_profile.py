@@ -6,6 +6,7 @@ python benchmarks/cpu_profile.py model.tflite [--threads 2] [--top 20]
 import argparse
 import ctypes
 import functools
+import time
 import timeit
 from pathlib import Path
 
@@ -59,8 +60,12 @@ def profile(path, threads):
         [step] = session._executor().steps
         inputs, functions = sample_inputs(session), step.sequence.functions
         context = step.sequence.tensors.new_context()
-        context.copy_in([inputs[slot] for slot in step.inputs])
-        times = np.min([[function.run_sync(context) for function in functions] for _ in range(40)], axis=0)
+        specs = zip(step.inputs, step.sequence.tensors.inputs)  # the later slots hold state
+        context.copy_in([inputs[slot] if slot < len(inputs) else np.zeros(*spec) for slot, spec in specs])
+        samples, end = [], time.perf_counter() + 0.3
+        while len(samples) < 8 or time.perf_counter() < end:
+            samples.append([function.run_sync(context) for function in functions])
+        times = np.min(samples, axis=0)
     return [
         (
             seconds,

@@ -100,9 +100,7 @@ def main():
 
     results = {}
     for threads in args.threads:
-        print(
-            f"\n| Model, {threads} thread{'s' * (threads > 1)} | {OURS} ms | LiteRT ms | OpenVINO ms | x LiteRT | x faster peer |"
-        )
+        print(f"\n| Model, threads={threads} | {OURS} ms | LiteRT ms | OpenVINO ms | x LiteRT | x faster peer |")
         print("|---|--:|--:|--:|--:|--:|")
         table = results[threads] = {}
         for path in (args.models or speed_set()) + args.also:

@@ -231,6 +231,12 @@ class Builder:
     def store(self, pointer: Value, value: Value) -> None:
         self.statement(f"store {value}, {pointer}, align 1")
 
+    def stack(self, nbytes: int) -> Value:
+        """Memory that lasts until the function returns. Loads from it must be pinned."""
+        pointer = Value(f"%v{next(self._serials)}", "ptr")
+        self._scopes[0].lines.insert(0, f"{pointer.text} = alloca [{nbytes} x i8], align 64")
+        return pointer
+
     def prefetch(self, pointer: Value) -> None:
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
         self.statement(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
@@ -22,10 +23,13 @@ from onert_jit.executable import (
 )
 from onert_jit.layout import with_layouts
 from onert_jit.loops import generate_loops
+from onert_jit.pruning import pruned
 from onert_jit.quantized import with_linear_forms
+from onert_jit.reordering import reordered
 from onert_jit.schedule import Stage, schedule
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
+from onert_jit.tasks import Task
 from onert_py.backend.planner import Lifetime, plan_arena, round_up
 from onert_py.ir.graph import Graph
 from onert_py.lowering.forms import Contract, Depthwise, Kernel, Tensor
@@ -48,6 +52,10 @@ def _generated(kernel: Kernel, target: Target, faults: list[str]) -> Iterator[St
         yield DepthwisePlan(kernel, target).generate(writer)
     else:
         yield generate_loops(kernel, writer)
+
+
+def lowered(graph: Graph, target: Target) -> Program:
+    return lower(reordered(pruned(graph, min(target.lanes, 8))), POLICY)
 
 
 def generate_steps(program: Program, target: Target) -> list[Step]:
@@ -91,36 +99,55 @@ class _Memory:
         self.arena_bytes = size + 2 * ALIGNMENT
 
 
-def _table(stages: list[Stage], memory: _Memory, functions: dict[str, int]) -> tuple[list[int], list[int], list[int]]:
-    """(the words, where the stages start, where functions are named)."""
-    words: list[int] = []
-    starts, named = [], []
-    for stage in stages:
-        start = len(words)
-        starts.append(start)
-        words += [len(stage.tasks)] + [0] * (1 + len(stage.tasks))
-        for k, task in enumerate(stage.tasks):
+class _Table:
+    """The words that the runtime walks. Neighbouring stages for one thread become a single task."""
+
+    def __init__(self, stages: list[Stage], memory: _Memory, functions: dict[str, int]) -> None:
+        self._memory, self._functions = memory, functions
+        self.words: list[int] = []
+        self.function_words: list[int] = []
+        self.spans: list[slice] = []  # see StageInfo
+        for is_shared, group in itertools.groupby(stages, lambda stage: len(stage.tasks) > 1):
+            if is_shared:
+                for stage in group:
+                    self._add_stage([[task] for task in stage.tasks])
+            else:
+                self._add_stage([[stage.tasks[0] for stage in group]])
+        self.words.append(0)
+
+    def _add_stage(self, tasks: list[list[Task]]) -> None:
+        """Each task is given in parts."""
+        words, start = self.words, len(self.words)
+        words += [len(tasks)] + [0] * (1 + len(tasks))
+        for k, parts in enumerate(tasks):
             words[start + 2 + k] = len(words) - start
-            for function, numbers, tensors in task:
-                is_step = isinstance(function, Step)
-                named.append(len(words))
-                words += [functions[function.code if is_step else function], TENSORS + len(tensors)]
-                words += [is_step and function.rounds_down, *numbers]
-                for tensor, offset in tensors:
-                    base, first = memory.places[tensor]
-                    words.append((first + offset) << BASE_BITS | base)
-            words += [0, 0, 0]
+            spans = list(map(self._add_calls, parts))
+            words.append(0)
         words[start + 1] = len(words) - start
-    return [*words, 0], starts, named
+        self.spans += spans if len(tasks) == 1 else [slice(start, len(words))]
+
+    def _add_calls(self, calls: Task) -> slice:
+        words, start = self.words, len(self.words)
+        rounds_down = next((call.function.rounds_down for call in calls if isinstance(call.function, Step)), False)
+        for function, numbers, tensors in calls:
+            if isinstance(function, Step):  # the runtime's own functions run in whatever mode is set
+                function, rounds_down = function.code, function.rounds_down
+            self.function_words.append(len(words))
+            words += [self._functions[function], TENSORS + len(tensors), rounds_down, *numbers]
+            for tensor, offset in tensors:
+                base, first = self._memory.places[tensor]
+                words.append((first + offset) << BASE_BITS | base)
+        return slice(start, len(words))
 
 
-def _info(stage: Stage, start: int) -> StageInfo:
+def _info(stage: Stage, words: slice) -> StageInfo:
     inner = {step.result for step in stage.steps[:-1]}
     touched = {tensor for step in stage.steps for tensor in step.tensors} - inner
     return StageInfo(
         name=" + ".join(step.name for step in stage.steps),
         operations=tuple(sorted({index for step in stage.steps for index in step.operations})),
-        start=start,
+        words=words,
+        is_shared=len(stage.tasks) > 1,
         float_products=sum(step.multiply_adds for step in stage.steps if not step.is_integer),
         integer_products=sum(step.multiply_adds for step in stage.steps if step.is_integer),
         nbytes=sum(map(_nbytes, touched)),
@@ -128,19 +155,19 @@ def _info(stage: Stage, start: int) -> StageInfo:
 
 
 def compile_graph(graph: Graph, target: Target, threads: int, triple: str) -> Executable:
-    program = lower(graph, POLICY)
+    program = lowered(graph, target)
     steps = generate_steps(program, target)
     stages = schedule(steps, program.outputs, threads, target)
     memory = _Memory(program, stages)
     bodies = list(dict.fromkeys(step.code for step in steps))
-    words, starts, named = _table(stages, memory, {name: k for k, name in enumerate([*RUNTIME_FUNCTIONS, *bodies])})
+    table = _Table(stages, memory, {name: k for k, name in enumerate([*RUNTIME_FUNCTIONS, *bodies])})
     text = native.module_text(bodies, set().union(*(step.declarations for step in steps)), target)
     return Executable(
         code=native.compile_module(text, triple),
         function_count=len(bodies),
-        table=np.array(words, np.int64),
-        function_words=np.array(named),
-        stages=list(map(_info, stages, starts)),
+        table=np.array(table.words, np.int64),
+        function_words=np.array(table.function_words),
+        stages=list(map(_info, stages, table.spans)),
         constants=memory.constants,
         constant_bytes=memory.constant_bytes,
         arena_bytes=memory.arena_bytes,

@@ -37,6 +37,8 @@ class JitConfig(Config):
             from onert_jit import native
         except (ImportError, OSError) as error:
             return f"llvmlite cannot be loaded ({error}); install it with `pip install llvmlite`"
+        if native.architecture(native.host_triple()) not in ("x86_64", "aarch64"):
+            return "it runs only on x86-64 and AArch64"
         name, features = native.host_processor()
         self.target = choose_target(name, features)
         self.device = Device(f"{name} ({self.target.name})")

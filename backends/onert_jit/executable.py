@@ -8,7 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 ALIGNMENT = 64
-# The base pointers of a context. The inputs and then the outputs follow, one each.
+# The words of a context. Its base pointers start at BASES.
+TABLE, POOL, ARRAYS, BASES = range(4)
+# The base pointers. The inputs and then the outputs follow, one each.
 ARENA, CONSTANTS, FIRST_ARRAY = range(3)
 RUNTIME_FUNCTIONS = ("fill", "move")  # numbered ahead of the partition's own
 # The words of a call record. One word per tensor follows: its offset, above BASE_BITS that select a base pointer.
@@ -19,7 +21,8 @@ BASE_BITS = 24
 class StageInfo(NamedTuple):
     name: str
     operations: tuple[int, ...]
-    start: int  # in the table
+    words: slice  # of the table: a whole stage if threads share it, and otherwise only its calls
+    is_shared: bool
     float_products: int
     integer_products: int
     nbytes: int  # of the tensors that it reads and writes

@@ -15,7 +15,17 @@ _PI_PARTS = (201 / 64, 2029 / 2**21, math.pi - 201 / 64 - 2029 / 2**21)
 LARGEST_ANGLE = 4000.0  # beyond it the parts of pi are too few, and the C library takes over
 
 _EXP = (1.0, 1.0, 0.499999981, 0.16666506, 0.0416671362, 0.00836909594, 0.00138889322)
-_LOG = (-0.499999976, 0.333333254, -0.250007787, 0.200016363, -0.166270932, 0.141961453, -0.131140397, 0.12777339, -0.077780379)  # fmt: skip
+_LOG = (
+    -0.499999976,
+    0.333333254,
+    -0.250007787,
+    0.200016363,
+    -0.166270932,
+    0.141961453,
+    -0.131140397,
+    0.12777339,
+    -0.077780379,
+)
 _SIN = (-0.166666667, 0.00833333261, -0.00019841051, 2.75339019e-06, -2.40233868e-08)
 _TANH = (
     (1.0, 0.133810268, 0.00349558944, 2.06091003e-05, 1.33546797e-08),
@@ -40,14 +50,12 @@ def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
 
 
 def _exp(x: Expr) -> Expr:
-    x = clamp(x, -104.0, 89.0)
-    rounded = fma(x, math.log2(math.e), _ROUNDER + 254)
-    n = rounded - (_ROUNDER + 254)
+    x = clamp(x, -87.4, 89.0)
+    rounded = fma(x, math.log2(math.e), _ROUNDER + 126)
+    n = rounded - (_ROUNDER + 126)
     rest = fma(n, -_LN2_LOW, fma(n, -_LN2_HIGH, x))
-    # 2**n in two factors, so that the result can be subnormal or infinite. The low bits hold both biased exponents.
-    both = bitcast(rounded, INT32)
-    half = both >> 1
-    return _polynomial(rest, _EXP) * bitcast(half << 23, FLOAT32) * bitcast((both - half) << 23, FLOAT32)
+    # The low bits hold the exponent of 2**(n - 1), which unlike 2**n is never infinite. At the lowest n it is zero.
+    return _polynomial(rest, [2 * term for term in _EXP]) * bitcast(bitcast(rounded, INT32) << 23, FLOAT32)
 
 
 def _log(x: Expr) -> Expr:

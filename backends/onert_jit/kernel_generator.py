@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ctypes
+import functools
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import numpy as np
 
@@ -20,25 +23,25 @@ from onert_py.lowering.program import why_not_lowered
 class JitFunction(Function[JitContext]):
     """A kernel, or a chain of them that runs strip by strip."""
 
-    def __init__(self, stage: StageInfo, table_address: int) -> None:
-        self.stage, self.name, self.operations = stage, stage.name, stage.operations
-        self._address = table_address + 8 * stage.start
+    def __init__(self, stage: StageInfo, table: np.ndarray) -> None:
+        self.stage, self.name, self.operations, self._table = stage, stage.name, stage.operations, table
+
+    @functools.cached_property
+    def _own_table(self) -> ctypes.Array:
+        words = self._table[self.stage.words].tolist()
+        words = words if self.stage.is_shared else [1, 0, 3, *words, 0]
+        return (ctypes.c_int64 * len(words))(*words)
 
     def run(self, context: JitContext) -> None:
-        runtime().run_stage(context.words, self._address)
+        runtime().run_stage(context.words, self._own_table)
 
 
 class JitSequence(FunctionSequence[JitContext]):
     def bind(self, context: JitContext) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-        enter, words, specs, empty = runtime().run, context.words, context.tensors.outputs, np.empty
+        def fail(code: int) -> NoReturn:
+            raise context.fault(code)
 
-        def run(inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
-            outputs = [empty(shape, dtype) for shape, dtype in specs]
-            if code := enter(words, (*inputs, *outputs)):
-                raise context.fault(code)
-            return outputs
-
-        return run
+        return runtime().bound(ctypes.addressof(context.words), np.empty, tuple(context.tensors.outputs), fail)
 
     def bind_loop(self, context: JitContext, repetition: Repetition) -> Callable[[Sequence[np.ndarray]], list]:
         return repeat.bind_loop(context, repetition)
@@ -62,5 +65,4 @@ class JitKernelGenerator(KernelGenerator):
         key = "jit", source_digest("onert_jit"), native.compiler_version(), settings, partition.key
         executable = cached(key, compiled)
         tensors = JitTensorBuilder(executable, partition.graph)
-        address = tensors.table.ctypes.data
-        return JitSequence([JitFunction(stage, address) for stage in executable.stages], tensors)
+        return JitSequence([JitFunction(stage, tensors.table) for stage in executable.stages], tensors)

@@ -3,22 +3,24 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from onert_jit.renderer import Renderer, accesses, vector_axis, widest
+from onert_jit.lanes import Patch, accesses, better_patch, vector_axis, widest
+from onert_jit.renderer import Renderer
 from onert_jit.step import Step, Writer
-from onert_py.lowering.expr import Access, Rewriter
+from onert_py.lowering.expr import BOOL, Access, Expr, Reduction, Rewriter, node, substitute
 from onert_py.lowering.forms import Kernel, Reduce
-from onert_py.lowering.fusion import cost
+from onert_py.lowering.fusion import LONGEST_ROW, cost
 from onert_py.lowering.index import Axis, Division, Index, indices, unravel
 
 ENOUGH_ROWS = 16  # to share among threads; further axes get loops of their own, which need no division
 
 
 def _indices(kernel: Kernel) -> list[Index]:
-    conditions = [node.attr for node in kernel.nodes if node.op in ("index", "nonnegative")]
+    conditions = [expr.attr for expr in kernel.nodes if expr.op in ("index", "nonnegative")]
     return [kernel.out.offset, *(access.offset for access in accesses(kernel.value)), *conditions]
 
 
@@ -61,9 +63,9 @@ def _simplified(kernel: Kernel) -> Kernel:
 
 
 def _cycles(kernel: Kernel, lanes: int) -> float:
-    reductions = [node for node in kernel.nodes if node.op == "reduce"]
+    reductions = [expr for expr in kernel.nodes if expr.op == "reduce"]
     work = sum(
-        math.prod(axis.extent for axis in node.axes) * node.attr.size * cost(node.args[0]) for node in reductions
+        math.prod(axis.extent for axis in expr.axes) * expr.attr.size * cost(expr.args[0]) for expr in reductions
     )
     return (kernel.size * (cost(kernel.value) + 2) + work) / lanes / 2
 
@@ -82,18 +84,47 @@ def _lines(kernel: Kernel, row_axes: Sequence[Axis]) -> int:
     return lines if line == row // (math.prod(shape) // lines) else 0
 
 
+def _reducing_along(kernel: Kernel, along: Axis) -> Kernel:
+    """Reductions over a row take the row's own axis, which shows what they share with each other and the result."""
+
+    def renamed(expr: Expr) -> Expr:
+        if expr.op != "reduce" or [axis.extent for axis in expr.attr.axes] != [along.extent]:
+            return expr
+        body = substitute(expr.args[0], {expr.attr.axes[0]: along.index})
+        return node("reduce", expr.dtype, (body,), Reduction(expr.attr.kind, (along,)))
+
+    return kernel.rewritten(Rewriter({}, renamed))
+
+
+def _worth_keeping(kernel: Kernel, along: Axis) -> Iterator[Expr]:
+    """Terms of reductions that are needed again and are costly, as the exponentials of a softmax are."""
+    uses = Counter(arg for expr in kernel.nodes for arg in expr.operands)
+    for expr in kernel.nodes:
+        if expr.op == "reduce" and expr.attr.axes == (along,) and uses[term := expr.args[0]] > 1:
+            is_scattered = any(access.offset.step(along) not in (0, 1) for access in accesses(term))
+            if term.dtype != BOOL and along in term.axes and (is_scattered or cost(term) > 6):
+                yield term
+
+
 def generate_loops(kernel: Kernel, writer: Writer) -> Step:
     kernel = _simplified(kernel)
     axes = kernel.axes or (Axis(1),)
     row_rank = kernel.row_rank if isinstance(kernel, Reduce) else 0
-    reductions = [node for node in kernel.nodes if node.op == "reduce"]
+    reductions = [expr for expr in kernel.nodes if expr.op == "reduce"]
     along = vector_axis(axes[row_rank:] or axes, kernel.value, kernel.out)
     if reductions and row_rank == len(axes):  # one result per reduction: vectors may run across them or within
-        inner = tuple(axis for node in reductions for axis in node.attr.axes)
+        inner = tuple(axis for expr in reductions for axis in expr.attr.axes)
         if vector_axis((*inner, along), kernel.value) is not along:
             along = Axis(1)
-    outer = [axis for axis in axes if axis is not along]
+    patch = better_patch(axes, along, kernel.value, kernel.out, writer.target)
+    patch = patch or Patch(along, widest(writer.target, along.extent, kernel.value), Axis(1), 1)
+    along, width = patch.outer, patch.count
+    outer = [axis for axis in axes if axis not in (along, patch.inner)]
     per_row = bool(reductions) and along not in axes[:row_rank]
+    kept: list[Expr] = []
+    if per_row and 1 < along.extent <= LONGEST_ROW:
+        kernel = _reducing_along(kernel, along)
+        reductions, kept = [expr for expr in kernel.nodes if expr.op == "reduce"], list(_worth_keeping(kernel, along))
 
     shared = 0
     while shared < (min(row_rank, len(outer)) if per_row else len(outer)):
@@ -101,11 +132,13 @@ def generate_loops(kernel: Kernel, writer: Writer) -> Step:
             break
         shared += 1
     shape = [axis.extent for axis in outer[:shared]]
-    rows, width = math.prod(shape), widest(writer, along.extent, kernel.value)
+    rows = math.prod(shape)
     shares_blocks = rows < ENOUGH_ROWS and not per_row and along.extent >= 2 * width
 
     with ExitStack() as loops:
         renderer = Renderer(writer, dict(zip(outer, unravel(loops.enter_context(writer.rows(rows)), shape))))
+        for term in kept[:2]:
+            renderer.keep(term, along)
         for depth in range(shared, len(outer) + 1):
             if per_row and depth == row_rank:
                 for reduction in reductions:
@@ -113,11 +146,13 @@ def generate_loops(kernel: Kernel, writer: Writer) -> Step:
             for axis in outer[depth : depth + 1]:
                 renderer.bound[axis] = loops.enter_context(writer.loop(0, axis.extent, axis.extent))
         for block, size in writer.blocks(along.extent, width, shares_blocks):
-            lane = Axis(size)
-            body = renderer.inside({along: block * width + lane.index}, lane)
-            for reduction in reductions:
-                body.value(reduction)
-            body.store(kernel.out, body.value(kernel.value))
+            for part, part_size in writer.blocks(patch.inner.extent, patch.width, False):
+                lane = Axis(size * part_size)
+                at = block * width + lane.index // part_size, part * patch.width + lane.index % part_size
+                body = renderer.inside(dict(zip((along, patch.inner), at)), lane)
+                for reduction in reductions:
+                    body.value(reduction)
+                body.store(kernel.out, body.value(kernel.value))
     return writer.finished(
         name=f"{type(kernel).__name__.lower()} {'x'.join(map(str, kernel.shape))}",
         result=kernel.out.tensor,

@@ -24,9 +24,13 @@ def host_triple() -> str:
     return str(llvm.get_process_triple())
 
 
+def architecture(triple: str) -> str:
+    return triple.split("-")[0].replace("arm64", "aarch64")
+
+
 def host_processor() -> tuple[str, set[str]]:
     """Its LLVM name and its features."""
-    features = {"neon"} if host_triple().startswith(("aarch64", "arm64")) else set()
+    features = {"neon"} if architecture(host_triple()) == "aarch64" else set()
     with contextlib.suppress(RuntimeError):  # LLVM cannot ask every system
         features |= {name for name, present in llvm.get_host_cpu_features().items() if present}
     return llvm.get_host_cpu_name(), features

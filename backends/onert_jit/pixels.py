@@ -11,7 +11,8 @@ from typing import Any
 from onert_jit.builder import Register, Value
 from onert_jit.executable import FIRST_ROW, STOP_ROW
 from onert_jit.image import Image
-from onert_jit.renderer import Renderer, accesses
+from onert_jit.lanes import accesses
+from onert_jit.renderer import Renderer
 from onert_jit.step import Writer
 from onert_py.lowering.forms import Template
 from onert_py.lowering.index import Axis, Index, unravel

@@ -7,10 +7,13 @@ import itertools
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack
 
+import numpy as np
+
 from onert_jit.builder import Register, Value, kind_of, literal, literals, suffix_of
 from onert_jit.functions import FUNCTIONS, LARGEST_ANGLE
+from onert_jit.lanes import covering_spans, lane_places, vector_axis, widest
 from onert_jit.step import Writer
-from onert_py.lowering.expr import BOOL, FLOAT32, Access, Expr, identity, walk
+from onert_py.lowering.expr import BOOL, Access, Expr, identity, walk
 from onert_py.lowering.index import Atom, Axis, Computed, Division, Index, Quotient
 from onert_py.lowering.quantized import COMPOUND_OPS
 
@@ -28,7 +31,6 @@ _FLOAT_INTRINSICS = {
     **{"abs": "fabs", "fma": "fmuladd"},
 }
 _FALSE = literal(0, "i1")
-SHUFFLED_STRIDE = 4  # up to here, one wide load and a shuffle beat a load per lane
 
 
 def _value_kind(expr: Expr) -> str:
@@ -42,6 +44,8 @@ class Renderer:
         self.writer, self.bound, self.lane = writer, dict(bound), lane or Axis(1)
         self.known: dict[Expr, Value] = {}
         self._mask: Value | None = None  # the lanes that may load and check
+        self._rows: dict[Expr, tuple[Value, Axis]] = {}  # see `keep`
+        self._filled: set[Expr] = set()
 
     def inside(self, bound: Mapping[Axis, Index], lane: Axis | None = None, mask: Value | None = None) -> Renderer:
         """A renderer for an inner scope, which starts with what this one knows."""
@@ -51,10 +55,20 @@ class Renderer:
             inner._mask = self._masked(mask)
         return inner
 
+    def keep(self, term: Expr, axis: Axis) -> None:
+        """A reduction of `term` over `axis` will leave its values on the stack, where later uses find them."""
+        self._rows[term] = self.writer.stack(axis.extent * term.dtype.itemsize), axis
+
     def value(self, expr: Expr) -> Value:
-        if expr not in self.known:
+        if expr in self._filled and expr not in self.known:
+            self.known[expr] = self.writer.load(self._in_row(expr), kind_of(expr.dtype), self.lane.extent)
+        elif expr not in self.known:
             self.known[expr] = self._render(expr)
         return self.known[expr]
+
+    def _in_row(self, term: Expr) -> Value:
+        row, axis = self._rows[term]
+        return self.writer.pinned(self.writer.offset(row, self._at_lane(self.bound[axis], 0) * term.dtype.itemsize))
 
     def store(self, access: Access, value: Value) -> None:
         writer, tensor, lanes = self.writer, access.tensor, self.lane.extent
@@ -63,6 +77,11 @@ class Renderer:
         offset = self._resolved(access.offset)
         if offset.step(self.lane) == 1:
             writer.store(writer.address(tensor, self._at_lane(offset, 0)), writer.splat(value, lanes))
+        elif (places := lane_places(offset, self.lane)) is not None:
+            first, order = self._at_lane(offset, 0), np.argsort(places)
+            for run in np.split(order, np.flatnonzero(np.diff(places[order]) != 1) + 1):
+                part = writer.shuffle(writer.splat(value, lanes), run.tolist())
+                writer.store(writer.address(tensor, first + int(places[run[0]])), part)
         else:
             for lane in range(lanes):
                 writer.store(writer.address(tensor, self._at_lane(offset, lane)), writer.lane(value, lane))
@@ -245,19 +264,23 @@ class Renderer:
             wide = "i32" if tensor.size < 1 << 31 else "i64"
             safe = writer.select(mask, self._number(offset, wide), literal(0, wide))
             offset, step = Register(safe, tensor.size, [self.lane]).index, None
-        if step is not None and abs(step) <= SHUFFLED_STRIDE:
-            first, span = self._at_lane(offset, 0 if step >= 0 else lanes - 1), abs(step) * (lanes - 1) + 1
-            loaded = writer.load(writer.address(tensor, first), kind, span)
-            return writer.shuffle(loaded, range(span)[::step]) if step else loaded
+        if step in (0, 1):
+            return writer.load(writer.address(tensor, self._at_lane(offset, 0)), kind, lanes if step else 1)
+        if (places := lane_places(offset, self.lane)) is not None and (spans := covering_spans(places)):
+            first, width = self._at_lane(offset, 0), max(map(len, spans))
+            pieces = [writer.load(writer.address(tensor, first + span.start), kind, len(span)) for span in spans]
+            joined = writer.joined([writer.shuffle(x, [k % x.lanes for k in range(width)]) for x in pieces])
+            found = {place: k * width + place - span.start for k, span in enumerate(spans) for place in span}
+            return writer.shuffle(joined, [found[place] for place in places.tolist()])
         scalars = [writer.load(writer.address(tensor, self._at_lane(offset, lane)), kind) for lane in range(lanes)]
         return writer.gathered(scalars, lanes)
 
     def _reduce(self, expr: Expr) -> Value:
         """Lanes are separate results if the kernel's lane is among the axes, and otherwise share the work of one."""
         [body], (kind, axes) = expr.args, expr.attr
-        for inner in walk(body):
-            if inner.op == "reduce":
-                self.value(inner)
+        for nested in walk(body):
+            if nested.op == "reduce":
+                self.value(nested)
         start = self.value(identity(kind, expr.dtype))
         if self.lane.extent > 1:
             totals = [self.writer.splat(start, self.lane.extent)]
@@ -267,15 +290,18 @@ class Renderer:
             return totals[0]
 
         axis = vector_axis(axes, body)
-        width = widest(self.writer, axis.extent, body)
+        width = widest(self.writer.target, axis.extent, body)
         sizes = [size for size in (width * (axis.extent >= width), axis.extent % width) if size]
         totals = [self.writer.splat(start, size) for size in sizes]
         with ExitStack() as loops:
             bound = self._loops(tuple(other for other in axes if other is not axis), totals, loops)
             for block, size in self.writer.blocks(axis.extent, width, False, totals):
                 lane, which = Axis(size), sizes.index(size)
-                value = self.inside({**bound, axis: block * width + lane.index}, lane).value(body)
-                totals[which] = self._arithmetic(kind, totals[which], value)
+                inner = self.inside({**bound, axis: block * width + lane.index}, lane)
+                totals[which] = self._arithmetic(kind, totals[which], inner.value(body))
+                if body in self._rows and body not in self._filled:
+                    self.writer.store(inner._in_row(body), self.writer.splat(inner.value(body), size))
+        self._filled.update({body} & self._rows.keys())
         result, *rest = itertools.chain.from_iterable(self._folded(kind, total) for total in totals)
         for part in rest:
             result = self._arithmetic(kind, result, part)
@@ -292,34 +318,3 @@ class Renderer:
                 yield from self._folded(kind, self.writer.shuffle(vector, range(2 * half, vector.lanes)))
             vector = self._arithmetic(kind, *(self.writer.shuffle(vector, range(k, k + half)) for k in (0, half)))
         yield vector
-
-
-def accesses(*roots: Expr) -> list[Access]:
-    return [node.attr for node in walk(*roots) if node.op == "load"]
-
-
-def vector_axis(axes: tuple[Axis, ...], value: Expr, out: Access | None = None) -> Axis:
-    """The axis along which vectors cost least per element; the last of equals."""
-    nodes = list(walk(value))
-    loads = [node.attr.offset for node in nodes if node.op == "load"]
-
-    def cost(axis: Axis) -> float:
-        lanes = min(axis.extent, 8)
-        steps = [offset.step(axis) for offset in loads]
-        total = sum(
-            1 if step in (0, 1) else 4 if step and abs(step) <= SHUFFLED_STRIDE else 2 * lanes for step in steps
-        )
-        return (total + len(nodes) / 2 + (2 * lanes if out and out.offset.step(axis) != 1 else 1)) / lanes
-
-    return min(reversed(axes), key=cost)
-
-
-def widest(writer: Writer, extent: int, value: Expr) -> int:
-    """How many lanes to compute at once. Several registers' worth hide latency, but multiply the code."""
-    nodes = list(walk(value))
-    weight = sum(12 if node.op in FUNCTIONS or node.op in COMPOUND_OPS or node.op == "guard" else 1 for node in nodes)
-    is_light = weight <= 16 and all(node.op != "load" or not node.operands for node in nodes)
-    vectors = 4 if is_light else 2 if weight <= 48 or value.dtype == FLOAT32 else 1
-    while vectors > 1 and extent % (vectors * writer.target.lanes) and extent < 4 * vectors * writer.target.lanes:
-        vectors //= 2
-    return vectors * writer.target.lanes

@@ -12,19 +12,13 @@ import functools
 import mmap
 import os
 
-from onert_jit import native
-from onert_jit.executable import BASE_BITS, FIRST_BLOCK, FIRST_ROW, LENGTH, ROUNDS_DOWN, STOP_BLOCK, STOP_ROW, TENSORS
+from onert_jit import entry, executable, native
 from onert_py.cache import cached, source_digest
 
 MOST_THREADS = 256
 SPINS = 6000  # pauses before a thread sleeps: a few hundred microseconds
-# The words of a context. Its base pointers follow: the arena, the constants, the inputs and the outputs.
-TABLE, POOL, ARRAYS, BASES = range(4)
 _SLOT_BYTES = 128
-_PYTHON_FUNCTIONS = (
-    *("PyEval_SaveThread", "PyEval_RestoreThread", "PyTuple_GetItem", "PyThread_start_new_thread"),
-    *("PyThread_allocate_lock", "PyThread_acquire_lock", "PyThread_release_lock"),
-)
+_THREAD_FUNCTIONS = ("start_new_thread", "allocate_lock", "acquire_lock", "release_lock")
 
 _SOURCE = """
 ; One per worker. The state is 0 when idle, 1 when a task is posted and 2 while it runs. Slot 0's state locks the pool.
@@ -32,9 +26,6 @@ _SOURCE = """
 %slot = type {{ i32, ptr, ptr, %bell, %bell, i64, i64, [{padding} x i8] }}
 %bell = type {{ i32, ptr }}  ; whether someone sleeps, and the lock that they sleep on
 
-declare ptr @PyEval_SaveThread()
-declare void @PyEval_RestoreThread(ptr)
-declare ptr @PyTuple_GetItem(ptr, i64)
 declare i64 @PyThread_start_new_thread(ptr, ptr)
 declare ptr @PyThread_allocate_lock()
 declare i32 @PyThread_acquire_lock(ptr, i32)
@@ -87,31 +78,48 @@ define void @move(ptr %bases, ptr %call) {{
   ret void
 }}
 
-; The closing zero is followed by a zero for ROUNDS_DOWN, which restores the rounding mode.
+; A task sets the float mode that its calls need, and leaves the thread's own as it found it.
 define void @run_task(ptr %bases, ptr %first) noinline {{
 entry:
+  %original = call i64 @get_mode()
   br label %next
 next:
   %call = phi ptr [%first, %entry], [%following, %run]
-  %was_down = phi i64 [0, %entry], [%down, %run]
-  %down = call i64 @word(ptr %call, i64 {ROUNDS_DOWN})
-  %same = icmp eq i64 %down, %was_down
-  br i1 %same, label %ready, label %change
-change:
-  %is_down = trunc i64 %down to i1
-  %mode = select i1 %is_down, i32 3, i32 1
-  call void @llvm.set.rounding(i32 %mode)
-  br label %ready
-ready:
+  %was_down = phi i64 [-1, %entry], [%down, %run]
   %function = load ptr, ptr %call
   %ends = icmp eq ptr %function, null
-  br i1 %ends, label %done, label %run
+  br i1 %ends, label %done, label %look
+look:
+  %down = call i64 @word(ptr %call, i64 {ROUNDS_DOWN})
+  %same = icmp eq i64 %down, %was_down
+  br i1 %same, label %run, label %change
+change:
+  %is_down = trunc i64 %down to i1
+  %mode = select i1 %is_down, i64 {down}, i64 {nearest}
+  call void @set_mode(i64 %mode)
+  br label %run
 run:
   call void %function(ptr %bases, ptr %call)
   %length = call i64 @word(ptr %call, i64 {LENGTH})
   %following = getelementptr i64, ptr %call, i64 %length
   br label %next
 done:
+  call void @set_mode(i64 %original)
+  ret void
+}}
+
+define internal i64 @get_mode() {{
+  %slot = alloca i64
+  store i64 0, ptr %slot
+  {get_mode}
+  %mode = load i64, ptr %slot
+  ret i64 %mode
+}}
+
+define internal void @set_mode(i64 %mode) {{
+  %slot = alloca i64
+  store i64 %mode, ptr %slot
+  {set_mode}
   ret void
 }}
 
@@ -283,26 +291,6 @@ alone:
   ret void
 }}
 
-; Points the context at a tuple of NumPy arrays. The caller holds the GIL.
-define void @attach(ptr %context, ptr %arrays) {{
-entry:
-  %count = call i64 @word(ptr %context, i64 {ARRAYS})
-  %pointers = getelementptr ptr, ptr %context, i64 {first_array}
-  br label %array
-array:
-  %k = phi i64 [0, %entry], [%next, %array]
-  %object = call ptr @PyTuple_GetItem(ptr %arrays, i64 %k)
-  %data_at = getelementptr i8, ptr %object, i64 {data_offset}
-  %data = load ptr, ptr %data_at
-  %pointer = getelementptr ptr, ptr %pointers, i64 %k
-  store ptr %data, ptr %pointer
-  %next = add i64 %k, 1
-  %more = icmp slt i64 %next, %count
-  br i1 %more, label %array, label %done
-done:
-  ret void
-}}
-
 define void @run_table(ptr %context) {{
 entry:
   %table = load ptr, ptr %context
@@ -317,19 +305,6 @@ next:
   br i1 %more, label %next, label %done
 done:
   ret void
-}}
-
-; A whole run, which returns the status word and clears it.
-define i32 @run(ptr %context, ptr %arrays) {{
-  call void @attach(ptr %context, ptr %arrays)
-  %thread = call ptr @PyEval_SaveThread()
-  call void @run_table(ptr %context)
-  call void @PyEval_RestoreThread(ptr %thread)
-  %arena_at = getelementptr ptr, ptr %context, i64 {BASES}
-  %arena = load ptr, ptr %arena_at
-  %status = load i32, ptr %arena
-  store i32 0, ptr %arena
-  ret i32 %status
 }}
 """
 
@@ -375,19 +350,34 @@ done:
 """
 
 
+# Subnormal results become zero, as they do in LiteRT: a processor can take a hundred times longer over one.
+_ARCHITECTURES = {
+    "x86_64": {
+        "pause": "call void @llvm.x86.sse2.pause()",
+        "get_mode": "call void @llvm.x86.sse.stmxcsr(ptr %slot)",
+        "set_mode": "call void @llvm.x86.sse.ldmxcsr(ptr %slot)",
+        "nearest": 0x9F80,
+        "down": 0xBF80,
+    },
+    "aarch64": {
+        "pause": "call void @llvm.aarch64.isb(i32 15)",
+        "get_mode": "%found = call i64 @llvm.aarch64.get.fpcr()\nstore i64 %found, ptr %slot",
+        "set_mode": "call void @llvm.aarch64.set.fpcr(i64 %mode)",
+        "nearest": 1 << 24,
+        "down": 1 << 24 | 2 << 22,
+    },
+}
+
+
 def source(triple: str) -> str:
-    pauses = {"x86_64": "call void @llvm.x86.sse2.pause()", "aarch64": "call void @llvm.aarch64.isb(i32 15)"}
     is_linux = "linux" in triple
     text = _SOURCE.format(
+        **vars(executable),
+        **_ARCHITECTURES[native.architecture(triple)],
         keep_apart="call void @keep_apart(ptr %slot)" if is_linux else "",
-        **{"TENSORS": TENSORS, "BASE_BITS": BASE_BITS, "LENGTH": LENGTH, "ROUNDS_DOWN": ROUNDS_DOWN},
-        **{"FIRST_ROW": FIRST_ROW, "STOP_ROW": STOP_ROW, "FIRST_BLOCK": FIRST_BLOCK, "STOP_BLOCK": STOP_BLOCK},
-        **{"SPINS": SPINS, "POOL": POOL, "ARRAYS": ARRAYS, "BASES": BASES},
+        SPINS=SPINS,
         padding=_SLOT_BYTES - 72,
-        base_mask=(1 << BASE_BITS) - 1,
-        first_array=BASES + 2,
-        data_offset=object.__basicsize__,  # an array's data pointer follows the object header: NumPy's ABI fixes that
-        pause=pauses.get(triple.replace("arm64", "aarch64").split("-")[0], ""),
+        base_mask=(1 << executable.BASE_BITS) - 1,
     )
     return text + _KEEP_APART if is_linux else text
 
@@ -396,13 +386,13 @@ class Runtime:
     def __init__(self) -> None:
         triple = native.host_triple()
         key = "jit runtime", source_digest("onert_jit"), native.compiler_version(), triple
-        code = cached(key, lambda: native.compile_module(source(triple), triple))
-        imports = {
-            name: ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p).value for name in _PYTHON_FUNCTIONS
-        }
-        self.library = native.load(code, ["fill", "move", "attach", "run", "run_stage", "run_table"], imports)
+        code = cached(key, lambda: native.compile_module(source(triple) + entry.SOURCE, triple))
         address, objects = ctypes.c_void_p, ctypes.py_object
-        self.run = ctypes.PYFUNCTYPE(ctypes.c_int, address, objects)(self.library["run"])
+        names = *entry.PYTHON_FUNCTIONS, *(f"PyThread_{name}" for name in _THREAD_FUNCTIONS)
+        imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), address).value for name in names}
+        self.library = native.load(code, ["fill", "move", "attach", "method", "run_stage", "run_table"], imports)
+        new_function = ctypes.PYFUNCTYPE(objects, address, objects, address)(("PyCFunction_NewEx", ctypes.pythonapi))
+        self.bound = lambda *state: new_function(self.library["method"], state, None)  # see @run in entry.py
         self.attach = ctypes.PYFUNCTYPE(None, address, objects)(self.library["attach"])
         self.run_stage = ctypes.CFUNCTYPE(None, address, address)(self.library["run_stage"])
         self._slots = (ctypes.c_char * (MOST_THREADS * _SLOT_BYTES)).from_buffer(

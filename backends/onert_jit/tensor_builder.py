@@ -35,6 +35,7 @@ class JitTensorBuilder(TensorBuilder["JitContext"]):
     def __init__(self, executable: Executable, graph: Graph) -> None:
         self.arena_bytes, self.faults = executable.arena_bytes, executable.faults
         self.input_count = len(graph.inputs)
+        self.inputs = [(operand.shape, operand.dtype) for operand in graph.inputs]
         self.outputs = [(operand.shape, operand.dtype) for operand in graph.outputs]
 
         self.constants = _allocate(executable.constant_bytes + 1)

@@ -169,7 +169,7 @@ class Winograd:
         self.products = self._between(chosen.band, kernel.shape[3])
 
     def _between(self, slots: int, channels: int) -> Tensor:
-        """(band and point, 1, tile, channel), with odd strides so that a patch's points fall in different cache sets."""
+        """(band and point, 1, tile, channel), with odd strides that put a patch's points in different cache sets."""
         pitch = channels + 16 if channels % 32 == 0 and self.plan.filters[1].pieces == 1 else channels
         return Tensor((self.plan.bands * self.plan.points, 1, slots | 1, pitch), FLOAT32)
 
@@ -253,7 +253,7 @@ class Winograd:
         )
 
     def _back(self, writer: Writer) -> Step:
-        kernel, chosen, (down, across) = self.kernel, self.plan, self.plan.filters
+        kernel, chosen, across = self.kernel, self.plan, self.plan.filters[1]
         bias, (_, height, width, channels) = constant(kernel.bias), kernel.shape
         with writer.rows(chosen.bands * chosen.band) as row:
             band, slot = unravel(row, (chosen.bands, chosen.band))
