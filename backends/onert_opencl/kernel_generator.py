@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import pyopencl as cl
 
@@ -54,6 +56,15 @@ class OpenClSequence(FunctionSequence[OpenClContext]):
         with driver_errors:
             for launch in context.launches:
                 enqueue(*launch)
+
+    def bind(self, context: OpenClContext) -> Callable[[Sequence[Any]], list[Any]]:
+        def run(inputs: Sequence[Any]) -> list[Any]:
+            context.copy_in(inputs)
+            self.run(context)
+            context.map_inputs_ahead()
+            return context.copy_out()
+
+        return run
 
 
 class OpenClKernelGenerator(GpuKernelGenerator):

@@ -58,6 +58,7 @@ class OpenClContext(Context):
         self._plan, self.queue = plan, cl.CommandQueue(context, tensors.device)
         self._unified = shares_host_memory(tensors.device)
         self._pending: list[cl.Event] = []  # dropping the event of a copy would wait for it
+        self._mapped_ahead: tuple[Any, cl.Event] | None = None  # the inputs, for the next run
 
         def buffer(nbytes: int, flags: int = 0) -> cl.Buffer:
             return cl.Buffer(context, _FLAGS.READ_WRITE | flags, max(nbytes, 16))
@@ -87,9 +88,26 @@ class OpenClContext(Context):
     def _clear_status(self) -> None:
         cl.enqueue_copy(self.queue, self._blocks["outputs"], np.zeros(1, np.int32))
 
+    def map_inputs_ahead(self) -> None:
+        """After a run's last kernel, this saves the next run a wait for the driver. The inputs are lost."""
+        if self._unified and not self._mapped_ahead:
+            inputs, flags = self._host["inputs"], _MAP.WRITE_INVALIDATE_REGION
+            with driver_errors:
+                self._mapped_ahead = cl.enqueue_map_buffer(
+                    self.queue, inputs, flags, 0, (inputs.size,), np.uint8, is_blocking=False
+                )
+
+    def _input_block(self) -> Any:
+        self.map_inputs_ahead()
+        if not self._mapped_ahead:
+            return self._staged["inputs"]
+        (block, event), self._mapped_ahead = self._mapped_ahead, None
+        event.wait()
+        return block
+
     def copy_in(self, inputs: Sequence[Any]) -> None:
         with driver_errors:
-            block: Any = self._map("inputs", _MAP.WRITE_INVALIDATE_REGION) if self._unified else self._staged["inputs"]
+            block = self._input_block()
             for array, port in zip(inputs, self._plan.inputs):
                 np.copyto(port.view(block), array)
             if self._unified:

@@ -15,7 +15,7 @@ from kernels_cl.source import HALF, STORAGE_NAMES, Code, Setting, Signature, fit
 from kernels_cl.target import Target
 from kernels_cl.tile import Tile, ceil_div, elements, with_sum
 from onert_py.lowering.build import At, define
-from onert_py.lowering.expr import Expr, as_index, guard, index_value, minimum, nonnegative, select, within
+from onert_py.lowering.expr import Expr, as_index, guard, index_value, minimum, nonnegative, within
 from onert_py.lowering.forms import Contract, Kernel, Tensor, View, constant
 from onert_py.lowering.index import Axis, indices, ravel, unravel
 
