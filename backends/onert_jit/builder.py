@@ -151,6 +151,24 @@ class Builder:
             x, weights = (self.convert("bitcast", value, "i32", total.lanes) for value in (x, weights))
         return self.call(dot.intrinsic, "i32", total.lanes, total, x, weights)
 
+    def pair_products(self, dot: Dot, x: Value, weights: Value) -> Value:
+        """Unsigned bytes times signed ones, with neighbouring products added in 16 bits."""
+        if dot.intrinsic:
+            return self.call(dot.intrinsic, "i16", x.lanes // 2, x, weights)
+        products = self.binary("mul", self.resize(x, "i16", signed=False), self.resize(weights, "i16"))
+        return self.intrinsic("sadd.sat", *(self.shuffle(products, range(k, x.lanes, 2)) for k in (0, 1)))
+
+    def picked(self, dot: Dot, table: Value, order: Value) -> Value:
+        """Byte k is byte order[k] of its own 16 bytes of `table`. `dot` tells whether x86 instructions may be used."""
+        if dot.intrinsic:
+            name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[table.lanes]
+            return self.call(f"llvm.x86.{name}", "i8", table.lanes, table, order)
+        result = table
+        for k in range(16):
+            byte = self.shuffle(table, [lane // 16 * 16 + k for lane in range(table.lanes)])
+            result = self.select(self.binary("icmp eq", order, k), byte, result)
+        return result
+
     def add(self, a: Value, b: Value) -> Value:
         return self.binary("fadd" if a.kind == "float" else "add", a, b)
 

@@ -7,19 +7,19 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from onert_jit import pairs
+from onert_jit.accumulation import Accumulation
 from onert_jit.builder import Value, kind_of, literal
-from onert_jit.image import Image
 from onert_jit.pixels import Pixel, Walk, finish
 from onert_jit.step import Step, Writer
 from onert_jit.target import INT8, UINT8, Target
-from onert_jit.tiles import Problem, choose_tile, dot_for
+from onert_jit.tiles import Problem, choose_tile, dot_for, run_length
 from onert_py.lowering.build import At, define, load_or
 from onert_py.lowering.expr import FLOAT32, Expr, guard, within
 from onert_py.lowering.forms import Contract, Kernel, Tensor, constant
 from onert_py.lowering.index import Index, unravel
 
 LEVEL1_WEIGHTS = 24 << 10  # more bytes than this would not stay in the first cache beside the source
-UNROLLED_PRODUCTS = 48  # instructions per turn of the inner loop
 
 
 class ContractPlan:
@@ -29,15 +29,13 @@ class ContractPlan:
         self.kernel, self.target, self.dot = kernel, target, dot_for(kernel, target)
         self.groups, self.channels, tap_rows, tap_columns, depth = kernel.weights.shape
         (_, height, width, pitch), window = kernel.source.shape, kernel.window
-        if pitch == depth and window.dilation[1] == 1:
-            self.taps, self.run = (tap_rows, 1), tap_columns * depth
-        else:
-            self.taps, self.run = (tap_rows, tap_columns), depth
+        self.run = run_length(kernel)
+        self.taps = tap_rows, tap_columns * depth // self.run
         self.tap_strides = window.dilation[0] * width * pitch, window.dilation[1] * pitch
 
         # Signed bytes cannot hold weights less any zero point. What is left over multiplies the source's sum.
         self.weights_shift = kernel.weights_zero
-        if self.dot.weights == INT8:
+        if self.dot.weights == INT8 and self.dot.span == 1:
             self.weights_shift = 128 if kernel.weights.dtype == UINT8 else 0
         self.leftover = kernel.weights_zero - self.weights_shift
 
@@ -53,6 +51,7 @@ class ContractPlan:
         self.width = self.tile.vectors * target.lanes // self.tile.fold  # channels of a block
         self.blocks = -(-self.channels // self.width)
         self.packing: Kernel | None = None  # for weights that are not constant
+        self.extra_steps: list[Tensor] = []
         self.weights, self.bias = self._packed()
 
     def _packed(self) -> tuple[Tensor, Tensor]:
@@ -70,12 +69,18 @@ class ContractPlan:
         if kernel.source_zero:
             totals = data.sum((0, 2, 3), np.int64) - self.leftover * runs * self.run
             bias[: self.channels] -= (kernel.source_zero * totals).astype(np.int32)
+        if self.dot.span > 1:
+            split = pairs.split(data[0], self.dot.span, self.target.lanes)
+            tap_y, tap_x = np.divmod(split.runs, self.taps[1])
+            offsets = tap_y * self.tap_strides[0] + tap_x * self.tap_strides[1] + split.starts
+            tables = split.firsts.astype(np.int32), offsets.astype(np.int32), split.operands
+            data, self.extra_steps = split.main[None], list(map(constant, tables)) if len(offsets) else []
         padded = np.zeros(
             (self.groups, self.blocks * self.width, runs, self.steps * self.unit), self._stored_type(data)
         )
         padded[:, : self.channels, :, : self.run] = data
-        split = padded.reshape(self.groups, self.blocks, self.width, runs, self.steps, self.unit)
-        return constant(np.ascontiguousarray(split.transpose(0, 1, 3, 4, 2, 5))), constant(bias)
+        padded = padded.reshape(self.groups, self.blocks, self.width, runs, self.steps, self.unit)
+        return constant(np.ascontiguousarray(padded.transpose(0, 1, 3, 4, 2, 5))), constant(bias)
 
     def _stored_type(self, data: np.ndarray) -> np.dtype:
         """Weights that are used only once or twice are limited by memory, so they stay narrow if that loses nothing."""
@@ -140,44 +145,12 @@ class ContractPlan:
         row = [bias(vector) if fold == 1 else zero for vector in range(vectors)] + [zero] * (self.leftover != 0)
         sums = row * len(pixels)
         starts = [writer.address(source, self.walk.window_start(pixel)) for pixel in pixels]
-        step_size = self.width * self.unit
-        run_size = self.steps * step_size
-        first_weight = ((pixels[0][0] % self.groups) * self.blocks + block) * math.prod(self.taps) * run_size
-
-        # Past a run's end the weights are zero. Integers in the arena may be read there, but a float could be NaN.
-        is_exact = self.run % self.unit and (source.dtype == FLOAT32 or self.leftover or not isinstance(source, Image))
-        whole_steps = self.steps - bool(is_exact)
-        unrolled = max(UNROLLED_PRODUCTS // (len(sums) * (1 if self.dot.accumulates else 2)), 1)
-        turns = whole_steps // unrolled if whole_steps > 2 * unrolled else 0
-        turns, unrolled = (turns, unrolled) if turns else (0, 0)
-        with (
-            writer.loop(0, self.taps[0], self.taps[0], sums) as tap_y,
-            writer.loop(0, self.taps[1], self.taps[1], sums) as tap_x,
-        ):
-            tap = tap_y * self.tap_strides[0] + tap_x * self.tap_strides[1]
-            weights = first_weight + (tap_y * self.taps[1] + tap_x) * run_size
-
-            def steps(first: Index, number: int, taken: int = self.unit) -> None:
-                at = writer.pinned(writer.address(self.weights, weights + first * step_size))
-                offset = (tap + first * self.unit) * source.dtype.itemsize
-                for k in range(number):
-                    columns = [
-                        self._column(writer, at, k * step_size + v * lanes * self.dot.depth) for v in range(vectors)
-                    ]
-                    if self.leftover:
-                        columns.append(literal(1, "i8", 4 * lanes))
-                    for p, start in enumerate(starts):
-                        address = writer.offset(start, offset + k * self.unit * source.dtype.itemsize)
-                        x = self._broadcast(writer, writer.pinned(address), taken)
-                        for v, column in enumerate(columns, p * len(row)):
-                            sums[v] = writer.dot(self.dot, x, column, sums[v])
-
-            if turns:
-                with writer.loop(0, turns, turns, sums) as turn:
-                    steps(turn * unrolled, unrolled)
-            steps(Index.of(turns * unrolled), whole_steps - turns * unrolled)
-            if is_exact:
-                steps(Index.of(whole_steps), 1, self.run % self.unit)
+        accumulation = Accumulation(self, writer, starts, sums)
+        accumulation.add_window(
+            ((pixels[0][0] % self.groups) * self.blocks + block) * math.prod(self.weights.shape[2:])
+        )
+        if self.extra_steps:
+            accumulation.add_extra_steps(block * self.tile.vectors)
 
         for p, pixel in enumerate(pixels):
             own = sums[p * len(row) : (p + 1) * len(row)]
@@ -199,20 +172,3 @@ class ContractPlan:
             )
             total = writer.add(*(writer.shuffle(total, part) for part in parts))
         return total
-
-    def _column(self, writer: Writer, pointer: Value, element: int) -> Value:
-        stored = self.weights.dtype
-        value = writer.load(
-            writer.offset(pointer, element * stored.itemsize), kind_of(stored), self.target.lanes * self.dot.depth
-        )
-        return writer.convert("fpext" if stored.kind == "f" else "sext", value, kind_of(self.dot.weights))
-
-    def _broadcast(self, writer: Writer, address: Value, taken: int) -> Value:
-        """`taken` source elements, filled up to a unit with zeros, and repeated across a vector."""
-        kind, total = kind_of(self.dot.source), self.target.lanes * self.dot.depth
-        nbytes = self.unit * self.dot.source.itemsize
-        if taken == self.unit > 1 and nbytes <= 8:  # as one number, which the processor broadcasts as it loads
-            repeated = writer.splat(writer.load(address, f"i{8 * nbytes}"), total // self.unit)
-            return writer.convert("bitcast", repeated, kind, total)
-        order = [min(lane % self.unit, taken) for lane in range(total)]
-        return writer.shuffle(writer.load(address, kind, taken), order, literal(0, kind, taken))

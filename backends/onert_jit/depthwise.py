@@ -17,6 +17,8 @@ from onert_py.lowering.index import Index
 
 UNROLLED_COLUMNS = 7  # taps of one line, whose weights then stay in registers
 UNROLLED_TAPS = 9
+LEVEL1_BYTES = 20 << 10
+SHORTEST_RUN = 128  # bytes of a pixel; shorter ones defeat prefetching
 
 
 def _choose_tile(kernel: Depthwise, target: Target) -> tuple[float, Walk, int]:
@@ -52,17 +54,28 @@ class DepthwisePlan:
 
     def generate(self, writer: Writer) -> Step:
         kernel, walk, (height, width) = self.kernel, self.walk, self.kernel.window.size
-        with walk.each_segment(writer) as segment, walk.each_tile(writer, segment) as pixels:
-            for block, count in writer.blocks(kernel.shape[3], self.width, True):
-                self._tile(writer, pixels, block, count)
+        blocks = self._blocks_at_once()
+        for group, channels in writer.blocks(kernel.shape[3], blocks * self.width, True):
+            with walk.each_segment(writer) as segment, walk.each_tile(writer, segment) as pixels:
+                for block, count in writer.blocks(channels, self.width, False):
+                    self._tile(writer, pixels, group * blocks + block, count)
         return writer.finished(
             name=f"depthwise {height}x{width} to {'x'.join(map(str, kernel.shape))}",
-            blocks=self.blocks,
+            blocks=self.blocks // blocks,
             cycles=self.cycles,
             weight_bytes=self.weights.size * 4,
             multiply_adds=kernel.size * height * width,
             **walk.facts(),
         )
+
+    def _blocks_at_once(self) -> int:
+        """So many go down the image together that a line of the source is still in the first cache when next needed."""
+        window, width = self.kernel.window, self.kernel.source.shape[2]
+        if window.size[0] <= window.stride[0] + 1:  # too little is read twice
+            return self.blocks
+        nbytes = ((window.size[0] - 1) * window.dilation[0] + window.stride[0] + 1) * width * 4 * self.width
+        choices = [k for k in range(1, self.blocks + 1) if self.blocks % k == 0 and 4 * k * self.width >= SHORTEST_RUN]
+        return max((k for k in choices if k * nbytes <= LEVEL1_BYTES), default=min(choices, default=self.blocks))
 
     def _tap_lines(self, writer: Writer, sums: list[Value]) -> Iterator[tuple[Index, list[Index]]]:
         """(tap y, the taps x that are handled together)."""

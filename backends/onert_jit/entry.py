@@ -1,4 +1,4 @@
-"""The way in from Python. A run is one built-in function, since a call through ctypes takes longer than a tiny model."""
+"""The way in from Python. A run is one built-in function, as a call through ctypes takes longer than a tiny model."""
 
 from __future__ import annotations
 

@@ -7,11 +7,13 @@ import math
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from onert_jit import pairs
 from onert_jit.target import Dot, Target
 from onert_py.lowering.expr import FLOAT32
 from onert_py.lowering.forms import Template
 
 FLOAT_DOT = Dot(FLOAT32, FLOAT32, 1)
+LONGEST_UNROLLED_SPAN = 4  # steps whose weights stay in registers while all pixels pass by
 MOST_ADDRESSES = 8  # pixels of a tile that can each have a pointer of their own, beside the loop's other registers
 
 
@@ -46,19 +48,33 @@ def dot_for(kernel: Template, target: Target) -> Dot:
         return FLOAT_DOT
     # Zero points of bytes go into the bias, which needs the weights now.
     is_bytes = kernel.source.dtype.itemsize == 1 and kernel.weights.data is not None and kernel.weights.shape[0] == 1
-    return target.byte_dot if target.byte_dot and is_bytes else target.word_dot
+    if is_bytes and target.byte_dot:
+        return target.byte_dot
+    if is_bytes and target.pair_dot and (tensor := kernel.weights.tensor) and tensor.data is not None:
+        weights = tensor.data.reshape(kernel.shape[3], -1, run_length(kernel))
+        if found := pairs.best_span(tensor, weights, kernel.weights_zero, target.lanes):
+            return target.pair_dot._replace(span=found[0], time=round(found[1], 2))
+    return target.word_dot
+
+
+def run_length(kernel: Template) -> int:
+    """How many of a window's elements lie side by side in the source."""
+    *_, columns, depth = kernel.weights.shape
+    return depth * (columns if kernel.source.shape[3] == depth and kernel.window.dilation[1] == 1 else 1)
 
 
 def _shapes(problem: Problem, dot: Dot, target: Target) -> Iterator[tuple[int, int, int, int]]:
     batch, height, width = problem.pixels
     needs_product = not dot.accumulates or not target.has_fma
+    held = dot.span if dot.span <= LONGEST_UNROLLED_SPAN else 1
     for segment in {width, height * width * (1 if problem.is_grouped else batch)}:
         most = min(segment, 14 if problem.is_even or segment == width else MOST_ADDRESSES)
-        for fold in (1 << k for k in range(target.lanes.bit_length())):
+        for fold in (1 << k for k in range(target.lanes.bit_length() if dot.span == 1 else 1)):
             for vectors in range(1, min(-(-problem.channels * fold // target.lanes), 8) + 1):
                 across = vectors + problem.spare_vectors
                 for pixels in range(1, most + 1):
-                    if pixels * across + (across if pixels > 1 else 1) + 1 + needs_product <= target.registers:
+                    operands = held * ((across if pixels > 1 else 1) + (across > 1 or held == 1)) + 2 * (held > 1)
+                    if pixels * across + operands + needs_product <= target.registers:
                         yield pixels, vectors, fold, segment
 
 
@@ -73,7 +89,7 @@ def choose_tile(problem: Problem, dot: Dot, target: Target) -> Tile:
             # Two multiply-adds and two loads start each cycle; a sum is ready for the next term after four.
             across = vectors + problem.spare_vectors
             loads = pixels * (1.5 if fold == target.lanes else 1) + across * 1.2
-            step = max(pixels * across / 2, loads / 2, 4.5 if dot.accumulates else 1) + loads / 16
+            step = max(pixels * across * dot.time, loads / 2, 4.5 if dot.accumulates else 1) + loads / 16
             return steps * step + pixels * vectors * (1 if fold == 1 else 2 + math.log2(fold) / 2) + 8
 
         tiles = math.prod(problem.pixels) // segment * -(-segment // pixels)
