@@ -1,0 +1,148 @@
+"""Reading and writing .tflite and .circle files."""
+
+import flatbuffers
+import numpy as np
+import pytest
+from circle_schema import circle
+
+import onert_py
+from onert_py import ConfigError, ModelBuilder, ModelError, OnertError, Session, UnsupportedError
+from onert_py.formats import serialize
+from onert_py.ir.graph import Signature
+from oracle import litert
+from small_models import classifier, floats, three_steps, traced
+
+
+def edited(model, edit, format="tflite"):
+    """The model's file, changed through the schema's own classes."""
+    data = serialize(model, format)
+    root, builder = circle.Model.ModelT.InitFromPackedBuf(data, 0), flatbuffers.Builder()
+    edit(root)
+    builder.Finish(root.Pack(builder), data[4:8])
+    return bytes(builder.Output())
+
+
+def stored_as(type_name, raw, shape, format="tflite", **fields):
+    """The constant that a file with these bytes holds."""
+
+    def edit(root):
+        [tensor] = root.subgraphs[0].tensors
+        vars(tensor).update(type=getattr(circle.TensorType.TensorType, type_name), **fields)
+        root.buffers[tensor.buffer].data = np.frombuffer(raw, np.uint8)
+
+    return onert_py.load(edited(traced(lambda b: b.constant(floats(*shape))), edit, format)).graphs[0].outputs[0].data
+
+
+@pytest.mark.parametrize("suffix", [".tflite", ".circle"])
+def test_what_is_saved_loads_unchanged(tmp_path, suffix):
+    model = classifier()
+    graph = model.graphs[0]
+    model.description, model.metadata = "Größe", {"note": b"\0\1"}
+    model.signatures = {"classify": Signature(graph, {"image": graph.inputs[0]}, {"scores": graph.outputs[0]})}
+    path = tmp_path / f"model{suffix}"
+    onert_py.save(model, path)
+    loaded = onert_py.load(path)
+    assert (loaded.description, loaded.metadata, list(loaded.signatures)) == ("Größe", model.metadata, ["classify"])
+    assert [x.op for x in loaded.graphs[0].operations] == [x.op for x in graph.operations]
+    assert serialize(loaded, suffix[1:]) == path.read_bytes()
+
+
+def test_litert_opens_what_is_saved():
+    model, x = classifier(), floats(1, 5, 5, 2)
+    np.testing.assert_allclose(litert(model, [x])[0], Session(model, backends="cpu").run(x)[0], rtol=1e-4)
+
+
+def test_quantization_open_sizes_and_strings_survive():
+    b = ModelBuilder()
+    x = b.input("x", (-1, 4), "int8", 0.5, -3)
+    weights, words = b.constant(np.ones((2, 4), np.int8), [0.25, 0.125]), b.constant(["", "é", b"a\0b"])
+    graph = onert_py.load(serialize(b.build([b.add("FULLY_CONNECTED", [x, weights]), words]))).graphs[0]
+    [x], (_, weights, bias) = graph.inputs, graph.operations[0].inputs
+    assert (x.shape_signature, x.scale, x.zero_point, bias) == ((-1, 4), 0.5, -3, None)
+    assert weights.quantization.scales.tolist() == [0.25, 0.125]
+    assert graph.outputs[1].data.tolist() == [b"", "é".encode(), b"a\0b"]
+
+
+def test_old_operator_codes_and_appended_data_are_read():
+    def edit(root):
+        for code in root.operatorCodes:
+            code.builtinCode = 0
+
+    graph = onert_py.load(edited(three_steps(), edit) + b"PK\3\4 labels").graphs[0]
+    assert [operation.op.name for operation in graph.operations] == ["ADD", "ABS", "NEG"]
+
+
+def test_circles_own_operators_need_its_format(tmp_path):
+    model = traced(lambda b, x: b.add("GRU", [x, floats(3, 2), None, floats(3, 1), None, floats(1, 1)]), (1, 2, 2))
+    assert onert_py.load(serialize(model, "circle")).graphs[0].operations[0].op.name == "GRU"
+    with pytest.raises(UnsupportedError, match=r"GRU.*\.circle"):
+        onert_py.save(model, tmp_path / "model.tflite")
+    with pytest.raises(ConfigError, match="onnx"):
+        onert_py.save(model, tmp_path / "model.onnx")
+    assert not list(tmp_path.iterdir())
+
+
+def test_packed_constants():
+    assert stored_as("INT4", b"\x8f\x07", (3,)).tolist() == [-1, -8, 7]
+    assert stored_as("BFLOAT16", b"\xc0\x3f", (1,)).tolist() == [1.5]
+    half, levels = np.float16(0.5).tobytes(), np.arange(16, dtype=np.uint8)
+    q4 = stored_as("GGML_Q4_0", half + (levels | levels[::-1] << 4).tobytes(), (1, 32), "circle")
+    assert q4.tolist() == [[(int(level) - 8) / 2 for level in (*levels, *levels[::-1])]]
+    q8 = stored_as("GGML_Q8_0", half + np.arange(-16, 16, dtype=np.int8).tobytes(), (1, 32), "circle")
+    assert q8.tolist() == [[level / 2 for level in range(-16, 16)]]
+
+
+def test_sparse_constants():
+    def level(**fields):
+        table = circle.DimensionMetadata.DimensionMetadataT()
+        vars(table).update(fields)
+        return table
+
+    def vector(*values):
+        table = circle.Int32Vector.Int32VectorT()
+        table.values = list(values)
+        return table
+
+    rows = level(format=1, arraySegmentsType=1, arraySegments=vector(0, 1, 3))
+    rows.arrayIndicesType, rows.arrayIndices = 1, vector(1, 0, 1)
+    sparsity = circle.SparsityParameters.SparsityParametersT()
+    sparsity.traversalOrder, sparsity.blockMap = [0, 1, 2], [1]
+    sparsity.dimMetadata = [level(denseSize=2), rows, level(denseSize=2)]
+    dense = stored_as("FLOAT32", np.arange(1, 7, dtype=np.float32).tobytes(), (2, 4), sparsity=sparsity)
+    assert dense.tolist() == [[0, 0, 1, 2], [3, 4, 5, 6]]
+
+
+@pytest.mark.parametrize(
+    ("source", "message"),
+    [("absent.tflite", "absent.tflite.*No such file"), (b"", "empty"), (b"<html></html>", "not a .tflite"), (7, "int")],
+)
+def test_what_is_no_model_is_named(source, message):
+    with pytest.raises(ModelError, match=message):
+        Session(source)
+
+
+def test_an_unknown_builtin_is_named():
+    def edit(root):
+        root.operatorCodes[0].builtinCode = 9999
+
+    with pytest.raises(UnsupportedError, match="builtin 9999"):
+        onert_py.load(edited(three_steps(), edit))
+
+
+def test_a_truncated_file_is_refused():
+    data = serialize(classifier())
+    for size in range(8, len(data) - 32, 7):
+        with pytest.raises(ModelError):
+            Session(data[:size], backends="cpu")
+
+
+def test_a_damaged_file_runs_or_raises_our_error():
+    data, rng, refused = np.frombuffer(serialize(classifier()), np.uint8), np.random.default_rng(0), 0
+    for _ in range(1500):
+        damaged = data.copy()
+        damaged[rng.integers(len(data), size=2)] = rng.choice([0, 1, 3, 9, 128, 255], 2)
+        try:
+            Session(damaged.tobytes(), backends="cpu").run(floats(1, 5, 5, 2))
+        except OnertError:
+            refused += 1
+    assert 100 < refused < 1400

@@ -1,0 +1,29 @@
+"""The arena planner."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from onert_py.backend.planner import Lifetime, plan_arena
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_tensors_alive_together_never_overlap(seed):
+    rng = np.random.default_rng(seed)
+    lifetimes = {k: Lifetime(int(rng.integers(500)), *sorted(rng.integers(30, size=2).tolist())) for k in range(40)}
+    offsets, size = plan_arena(lifetimes, 16)
+    assert all(offsets[k] % 16 == 0 and offsets[k] + life.nbytes <= size for k, life in lifetimes.items())
+    for (j, a), (k, b) in itertools.combinations(lifetimes.items(), 2):
+        if a.first <= b.last and b.first <= a.last:
+            assert offsets[j] + a.nbytes <= offsets[k] or offsets[k] + b.nbytes <= offsets[j]
+
+
+def test_memory_is_used_again():
+    assert plan_arena({k: Lifetime(64, k, k + 1) for k in range(100)}, 64)[1] == 128
+    assert plan_arena({}, 64) == ({}, 0)
+
+
+def test_a_gap_is_filled():
+    lifetimes = {"early": Lifetime(8, 0, 0), "long": Lifetime(6, 0, 2), "late": Lifetime(4, 1, 2)}
+    assert plan_arena(lifetimes, 1) == ({"early": 0, "long": 8, "late": 0}, 14)
