@@ -86,8 +86,9 @@ class Signature:
         element = STORAGE_NAMES[self.setting.storage(tensor).name]
         if tensor in self._written:
             return f"GLOBAL {element}* RESTRICT {self._names[tensor]}"
-        # CUDA may move a load through a const restrict pointer anywhere, even above AWAIT_INPUTS.
-        movable = tensor.data is not None or self.setting.target.arch < 90
+        # CUDA moves loads through a const restrict pointer across AWAIT_INPUTS: inputs could be read too early,
+        # and constants are then read late.
+        movable = self.setting.target.arch < 90
         return f"const GLOBAL {element}* {'RESTRICT ' * movable}{self._names[tensor]}"
 
     def code(

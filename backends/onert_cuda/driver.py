@@ -60,9 +60,9 @@ class Module:
 
 
 def launch(
-    function: Any, blocks: int, threads: int, shared_bytes: int, pointers: Sequence[int], stream: int, overlaps: bool
+    function: Any, blocks: int, threads: int, shared_bytes: int, arguments: Sequence[int], stream: int, overlaps: bool
 ) -> None:
-    """With `overlaps` the kernel may start before the previous one ends; see AWAIT_INPUTS in the prelude."""
+    """Arguments are 64 bits wide. With `overlaps` it may start before the previous kernel ends: see AWAIT_INPUTS."""
     config = driver.CUlaunchConfig()
     config.gridDimX, config.gridDimY, config.gridDimZ = blocks, 1, 1
     config.blockDimX, config.blockDimY, config.blockDimZ = threads, 1, 1
@@ -72,4 +72,4 @@ def launch(
         attribute.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         attribute.value.programmaticStreamSerializationAllowed = 1
         config.attrs, config.numAttrs = [attribute], 1
-    _checked(driver.cuLaunchKernelEx(config, function, (tuple(pointers), (ctypes.c_void_p,) * len(pointers)), 0))
+    _checked(driver.cuLaunchKernelEx(config, function, (tuple(arguments), (ctypes.c_void_p,) * len(arguments)), 0))

@@ -87,12 +87,16 @@ class CudaContext(Context):
             if self._direct:
                 self._bases["outputs"] = self._host["outputs"]
             self._clear_status()
-        self._inputs = [port.view(self._staged["inputs"]) for port in plan.inputs]
+        self.staged_inputs = [port.view(self._staged["inputs"]) for port in plan.inputs]
         self._outputs = [port.view(self._staged["outputs"]) for port in plan.outputs]
         self._status = plan.status.view(self._staged["outputs"])
 
     def address(self, place: Place) -> int:
         return self._bases[place.space] + place.offset
+
+    def addresses(self, space: str) -> tuple[int, int]:
+        """Of the space on the device, and of its staging area."""
+        return self._bases[space], self._host[space]
 
     def _copy(self, to: int, source: int, nbytes: int) -> None:
         runtime.memcpyAsync(to, source, nbytes, runtime.memcpyDefault, self.stream.ptr)
@@ -102,7 +106,7 @@ class CudaContext(Context):
 
     def copy_in(self, inputs: Sequence[Any]) -> None:
         with self.on_device:
-            for array, staged, port in zip(inputs, self._inputs, self._plan.inputs):
+            for array, staged, port in zip(inputs, self.staged_inputs, self._plan.inputs):
                 to, source = self.address(port.place), self._host["inputs"] + port.place.offset
                 if not isinstance(array, np.ndarray):
                     self._copy(to, self._borrow(array, port).data.ptr, staged.nbytes)
@@ -141,7 +145,11 @@ class CudaContext(Context):
 
     def copy_out(self) -> list[Any]:
         with self.on_device:
-            self._finish(self._plan.sizes["outputs"])
+            return self.fetch_outputs()
+
+    def fetch_outputs(self) -> list[Any]:
+        """`copy_out`, for a caller that has made the device current."""
+        self._finish(self._plan.sizes["outputs"])
         return [staged.copy() if staged.nbytes <= PIECE else _large_copy(staged) for staged in self._outputs]
 
     def copy_out_on_device(self) -> list[Any]:
