@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import cuda_standin
-from cuda_standin.fixtures import needs_gpu, session
-from gpu_cases import single
+from cuda_standin.fixtures import assert_as_on_cpu, made_up_inputs, needs_gpu, session
+from gpu_cases import CASES, single
 from onert_py.errors import InputError
 
 X = np.arange(1, 6001, dtype=np.float32).reshape(60, 100)
@@ -93,6 +93,15 @@ def test_a_gpu_array_of_another_type_is_refused(gpu):
     with pytest.raises(InputError, match="float64"):
         negate.run(gpu.asarray(X.astype(np.float64)))
     np.testing.assert_array_equal(negate.run(gpu.asarray(X))[0], -X)
+
+
+def test_host_and_gpu_arrays_mix_and_a_bad_second_one_does_no_harm(gpu):
+    model = CASES["matmul int8"]()
+    product, (a, b) = session(model), made_up_inputs(model)
+    with pytest.raises(InputError, match="uint8"):
+        product.run([gpu.asarray(a), gpu.asarray(b.view(np.uint8))])
+    for inputs in ([a, gpu.asarray(b)], [gpu.asarray(a), b], [gpu.asarray(a[::-1].copy())[::-1], gpu.asarray(b)]):
+        assert_as_on_cpu(product.run(inputs), model, [a, b])
 
 
 @pytest.mark.parametrize("step", [1, 2], ids=["contiguous", "strided"])

@@ -77,6 +77,22 @@ def test_a_warm_start_compiles_nothing(gpu, monkeypatch):
     assert_as_on_cpu(session(model).run(inputs), model, inputs)
 
 
+def test_a_kernel_that_spills_is_built_again_and_runs(gpu, monkeypatch):
+    from onert_cuda import compiler
+
+    # The first of each batch is taken to spill.
+    def compile_batch(sources, arch, options, original=compiler._compile):
+        cubin = original(sources, arch, options)
+        again.append("-DALL_REGISTERS" in options)
+        return cubin._replace(log=f"properties for {cubin.names[0]}\n 8 bytes stack frame, 8 bytes spill stores")
+
+    model, again = CASES["matmul int8"](), []
+    inputs = made_up_inputs(model)
+    monkeypatch.setattr(compiler, "_compile", compile_batch)
+    assert_as_on_cpu(session(model).run(inputs), model, inputs)
+    assert set(again) == {False, True}
+
+
 def test_a_tuned_model_gives_the_same_results(gpu):
     model = CASES["conv int8 deep"]()
     [outcome] = tune(cuda_generator(), model.graphs[0], 2)
@@ -146,12 +162,11 @@ def counting(end_capture, replays):
 
 
 @pytest.mark.parametrize("size", SIZES)
-def test_later_runs_allocate_nothing(standin, monkeypatch, size):
-    standin(card(90))
+def test_later_runs_allocate_nothing(gpu, monkeypatch, size):
     negate, x = session(single("NEG", (size,))), np.arange(size, dtype=np.float32)
     negate.run(x + 1)
-    monkeypatch.delattr(machine, "Block")
-    monkeypatch.delattr(machine, "Queue")
+    for owner, name in [(gpu, "empty"), (gpu.cuda, "Memory"), (gpu.cuda, "PinnedMemory"), (machine, "Block")]:
+        monkeypatch.delattr(owner, name)
     np.testing.assert_array_equal(negate.run(x)[0], -x)
 
 

@@ -63,8 +63,10 @@ def test_the_largest_tile_of_every_core_and_feed_agrees(gpu, precision):
 def test_no_core_or_feed_is_left_out(precision):
     targets = [typical_cuda_target(arch, precision == "fp16") for arch in (75, 90)]
     cores, feeds = zip(*(kind for target in targets for kind in contraction(wide_convolution(precision), target)[2]))
-    assert set(cores) == ({"scalar"} if precision == "float32" else set(get_args(Core)))
-    assert set(feeds) == set(get_args(Feed))
+    if precision == "float32":  # tensor cores would round it
+        assert (set(cores), set(feeds)) == ({"scalar"}, {"direct", "local"})
+    else:
+        assert (set(cores), set(feeds)) == (set(get_args(Core)), set(get_args(Feed)))
 
 
 @pytest.mark.parametrize("dtype", ["float32", "int8"])

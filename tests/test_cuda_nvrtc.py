@@ -22,10 +22,12 @@ def spilling(sources, arch):
     """Builds the kernels. Returns the bytes that each spills, for those that do."""
     from onert_cuda.compiler import compile_kernels
 
-    log = "\n".join(cubin.log for cubin in compile_kernels(sources, arch, ["--ptxas-options=-v"]))
-    spills = {name: int(stores) + int(loads) for name, stores, loads in _SPILLS.findall(log)}
-    assert spills.keys() >= sources.keys()
-    assert "Potential Performance Loss" not in log  # which is how it reports wgmma instructions that it serialized
+    spills = {}
+    for cubin in compile_kernels(sources, arch, ["--no-cache"]):
+        assert "Potential Performance Loss" not in cubin.log  # such as wgmma instructions that were serialized
+        found = {name: int(stores) + int(loads) for name, stores, loads in _SPILLS.findall(cubin.log)}
+        spills |= {name: found[name] for name in cubin.names}
+    assert spills.keys() == sources.keys()
     return {name: size for name, size in spills.items() if size}
 
 

@@ -7,7 +7,11 @@ typedef unsigned int uint;
 typedef long long i64;
 typedef unsigned long long u64;
 
+#ifdef ALL_REGISTERS
+#define ENTRY(threads) extern "C" __global__ void __launch_bounds__(threads, 1)
+#else
 #define ENTRY(threads) extern "C" __global__ void __launch_bounds__(threads)
+#endif
 #define FUNCTION static __device__ __forceinline__
 #define GLOBAL
 #define LOCAL
