@@ -24,8 +24,7 @@ import onert_py
 from kernels_cl import contract_choice
 from kernels_cl.contract import ContractTile
 from kernels_cl.contract_choice import Problem
-from kernels_cl.generator import portable_tile
-from kernels_cl.schedule import schedule, tiles
+from kernels_cl.schedule import portable_tile, schedule, tiles
 from kernels_cl.target import Target
 from kernels_cl.trial import Trial
 from kernels_cl.winners import kernel_key

@@ -4,19 +4,18 @@ from __future__ import annotations
 
 import logging
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any
 
 from kernels_cl.plan import Plan, make_plan
-from kernels_cl.schedule import schedule, tiles
-from kernels_cl.source import Setting
+from kernels_cl.schedule import portable_tile, schedule, tiles
 from kernels_cl.target import Target
-from kernels_cl.tile import Tile
 from kernels_cl.trial import Trial
+from kernels_cl.tuner import tune
 from kernels_cl.winners import Winners, kernel_key
-from onert_py.backend.contract import FunctionSequence, KernelGenerator, Partition
+from onert_py.backend.contract import FunctionSequence, KernelGenerator, Partition, Tuned
 from onert_py.cache import cached, source_digest
 from onert_py.ir.graph import Graph, Operation
-from onert_py.lowering.forms import Kernel
 from onert_py.lowering.program import why_not_lowered
 
 _log = logging.getLogger("onert_py")
@@ -50,6 +49,9 @@ class GpuKernelGenerator(KernelGenerator):
         key = (self.target, partition.key, code, winners.tiles)
         return self.load(*cached(key, lambda: self._build(partition.graph, winners)))
 
+    def tune(self, partition: Partition, candidates: int) -> Iterator[Tuned]:
+        return tune(self, partition.graph, candidates)
+
     def _build(self, graph: Graph, winners: Winners) -> tuple[Plan, Any]:
         program, setting = schedule(graph, self.target)
         chosen = [winners.choose(kernel, setting) for kernel in program.kernels]
@@ -78,7 +80,3 @@ class GpuKernelGenerator(KernelGenerator):
                 codes[step] = portable_tile(kernel, setting).generate(kernel, setting)
         plan = make_plan(program, codes, setting)
         return plan, self.compile(plan.sources) if wrong else binaries
-
-
-def portable_tile(kernel: Kernel, setting: Setting) -> Tile:
-    return next(tile for tile in tiles(kernel, setting) if tile.portable)

@@ -80,6 +80,8 @@ def make_plan(program: Program, codes: Sequence[Code], setting: Setting) -> Plan
     def append(space: Literal["constants", "inputs", "outputs"], tensor: Tensor) -> Port:
         places[tensor] = Place(space, round_up(sizes[space], alignment), nbytes(tensor))
         sizes[space] = places[tensor].offset + places[tensor].nbytes
+        if tensor in program.complex_edges:
+            return Port(places[tensor], tensor.shape[:-1], np.dtype(np.complex64))
         return Port(places[tensor], tensor.shape, setting.storage(tensor))
 
     inputs = [append("inputs", tensor) for tensor in program.inputs]

@@ -78,3 +78,7 @@ def tiles(kernel: Kernel, setting: Setting) -> Iterable[Tile]:
     if isinstance(kernel, Reduce):
         return reduce_tiles(kernel, setting)
     return map_tiles(kernel, setting)
+
+
+def portable_tile(kernel: Kernel, setting: Setting) -> Tile:
+    return next(tile for tile in tiles(kernel, setting) if tile.portable)

@@ -4,26 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import TYPE_CHECKING
 
-from kernels_cl.generator import GpuKernelGenerator, portable_tile
-from kernels_cl.schedule import schedule, tiles
-from kernels_cl.tile import Tile
+from kernels_cl.schedule import portable_tile, schedule, tiles
 from kernels_cl.trial import Trial
 from kernels_cl.winners import MOST_CANDIDATES, Winners, kernel_key
+from onert_py.backend.contract import Tuned
 from onert_py.ir.graph import Graph
 from onert_py.lowering.foreign import Foreign
 
-
-class Outcome(NamedTuple):
-    kernel: str
-    winner: Tile
-    default_seconds: float
-    seconds: float
-    rejected: list[Tile]  # their output differed from the portable kernel's
+if TYPE_CHECKING:
+    from kernels_cl.generator import GpuKernelGenerator
 
 
-def tune(generator: GpuKernelGenerator, graph: Graph, candidates: int) -> Iterator[Outcome]:
+def tune(generator: GpuKernelGenerator, graph: Graph, candidates: int) -> Iterator[Tuned]:
     """Yields each distinct kernel's outcome once it is kept, so an interrupted run loses nothing."""
     program, setting = schedule(graph, generator.target)
     winners = Winners(generator.target)
@@ -43,4 +37,4 @@ def tune(generator: GpuKernelGenerator, graph: Graph, candidates: int) -> Iterat
         winner = min(times, key=times.__getitem__)
         winners.keep(key, winner)
         default = times.get(ranking[0], times[tried[0]])
-        yield Outcome(key, winner, default, times[winner], [tile for tile in tried if tile not in times])
+        yield Tuned(key, winner, default, times[winner], [tile for tile in tried if tile not in times])

@@ -5,8 +5,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from kernels_cl.generator import portable_tile
-from kernels_cl.schedule import schedule, tiles
+from kernels_cl.schedule import portable_tile, schedule, tiles
 from kernels_cl.trial import Trial
 from onert_py import ModelBuilder
 

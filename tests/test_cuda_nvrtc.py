@@ -8,7 +8,7 @@ from cuda_standin.fixtures import PRECISIONS, contraction
 from gpu_cases import convolution
 from kernels_cl.generator import default_plan
 from kernels_cl.target import typical_cuda_target
-from onert_py.execution.runtime import partitions
+from onert_py.execution.dry_run import dry_run
 from onert_py.lowering.program import why_not_lowered
 from onert_py.selftest import all_cases, merge
 
@@ -32,7 +32,7 @@ def spilling(sources, arch):
 
 
 def default_sources(model, arch, fp16=False):
-    _, parts = partitions(model, lambda operation: why_not_lowered(operation) is None)
+    parts = dry_run(model, "cuda", why_not_lowered, fallback=True).partitions
     plans = [default_plan(part.graph, typical_cuda_target(arch, fp16)) for part in parts]
     return {name: text for plan in plans for name, text in plan.sources.items()}
 

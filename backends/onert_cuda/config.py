@@ -6,8 +6,8 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from kernels_cl.devices import choose_device, forked_after_start
-from onert_py.backend.contract import Config, Device
-from onert_py.errors import BackendError
+from onert_py.backend.contract import Config, Device, Emitter
+from onert_py.errors import BackendError, ConfigError
 
 if TYPE_CHECKING:
     from onert_cuda.kernel_generator import CudaKernelGenerator
@@ -20,6 +20,7 @@ class CudaConfig(Config):
     id = "cuda"
     supports_sub_tensors = True
     supports_fp16 = True
+    supports_tuning = True
     dlpack_device_type = 2  # kDLCUDA
 
     def initialize(self) -> str | None:
@@ -52,6 +53,16 @@ class CudaConfig(Config):
 
     def devices(self) -> list[Device]:
         return [Device(card.name, is_gpu=True) for card in self._cards]
+
+    def emitter(self, architecture: str | None) -> Emitter:
+        from kernels_cl.emitter import GpuEmitter
+        from kernels_cl.target import TYPICAL_CARDS, typical_cuda_target
+
+        # The default is the oldest, whose text builds for all.
+        known, wanted = {f"sm_{arch}": arch for arch in TYPICAL_CARDS}, architecture or f"sm_{OLDEST_ARCH}"
+        if wanted not in known:
+            raise ConfigError(f"unknown architecture {wanted!r}; cuda has {', '.join(known)}")
+        return GpuEmitter(typical_cuda_target(known[wanted], self.options.fp16))
 
     def kernel_generator(self) -> CudaKernelGenerator:
         from kernels_cl.target import cuda_target

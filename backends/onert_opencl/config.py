@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal, cast
 
 from kernels_cl.devices import choose_device, forked_after_start
 from kernels_cl.target import Target
-from onert_py.backend.contract import Config, Device
+from onert_py.backend.contract import Config, Device, Emitter
 from onert_py.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ class OpenClConfig(Config):
     id = "opencl"
     supports_sub_tensors = True
     supports_fp16 = True
+    supports_tuning = True
 
     def initialize(self) -> str | None:
         if reason := forked_after_start(self.id):
@@ -61,6 +62,14 @@ class OpenClConfig(Config):
             is_cpu=is_cpu,
             fp16=self.options.fp16,
         )
+
+    def emitter(self, architecture: str | None) -> Emitter:
+        from kernels_cl.emitter import GpuEmitter
+
+        if architecture not in (None, "local", "register"):
+            raise ConfigError(f"unknown architecture {architecture!r}; opencl has local and register")
+        family = cast(Literal["local", "register"], architecture or tile_family("local"))
+        return GpuEmitter(Target(family=family, fp16=self.options.fp16))
 
     def kernel_generator(self) -> OpenClKernelGenerator:
         from onert_opencl.kernel_generator import OpenClKernelGenerator, PoclKernelGenerator

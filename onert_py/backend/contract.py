@@ -9,7 +9,7 @@ import functools
 import itertools
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -77,6 +77,7 @@ class Config(ABC):
     supports_sub_tensors: ClassVar[bool] = False
     supports_fp16: ClassVar[bool] = False
     supports_dynamic_shapes: ClassVar[bool] = False
+    supports_tuning: ClassVar[bool] = False
     # The DLPack device type of arrays that it takes and gives without a host copy.
     dlpack_device_type: ClassVar[int | None] = None
 
@@ -96,6 +97,37 @@ class Config(ABC):
         """All that `Options.device` can choose from, by index."""
         return [self.device]
 
+    def emitter(self, architecture: str | None) -> Emitter | None:
+        """For `onert-py emit`, if the backend generates source text. It is called without `initialize`."""
+        return None
+
+
+class Emitted(NamedTuple):
+    """One launch."""
+
+    file: str
+    text: str
+    grid: str
+    operations: tuple[int, ...]
+
+
+class Emitter(ABC):
+    @abstractmethod
+    def why_unsupported(self, operation: Operation) -> str | None: ...
+
+    @abstractmethod
+    def emit(self, partition: Partition) -> list[Emitted]: ...
+
+
+class Tuned(NamedTuple):
+    """What tuning found for one kernel."""
+
+    kernel: str
+    winner: object
+    default_seconds: float
+    seconds: float
+    rejected: Sequence[object]  # tiles whose output differed from the portable kernel's
+
 
 class KernelGenerator(ABC):
     @abstractmethod
@@ -104,6 +136,10 @@ class KernelGenerator(ABC):
 
     @abstractmethod
     def generate(self, partition: Partition) -> FunctionSequence: ...
+
+    def tune(self, partition: Partition, candidates: int) -> Iterable[Tuned]:
+        """Times this many variants of each kernel, and keeps the best for `generate`."""
+        return ()
 
 
 class Context(ABC):

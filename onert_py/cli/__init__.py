@@ -17,6 +17,8 @@ COMMANDS = [
     "bench",
     "devices",
     "demo",
+    "tune",
+    "emit",
 ]
 
 

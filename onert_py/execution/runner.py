@@ -112,6 +112,7 @@ class StagedPlan(Plan):
             return Runner(graph, compiler, derive_key(key, *name), provisional)
 
         self._handed_on, self._rest = stages.graph.outputs, runner(stages.rest, "rest")
+        self.blocked = stages.blocked
         self._blocked: list[tuple[Operation, Call]] = []
         for position, operation in enumerate(stages.blocked):
             if isinstance(operation.op, Calling):

@@ -4,25 +4,23 @@ from __future__ import annotations
 
 import hashlib
 import pickle
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from onert_py.backend.contract import Partition
 from onert_py.errors import ConfigError
 from onert_py.execution.runner import Compiler, Runner
 from onert_py.execution.state import State
 from onert_py.formats import Source, read_source
-from onert_py.ir.graph import Graph, Model, Operation
+from onert_py.ir.graph import Graph, Model
 from onert_py.ir.operand import Operand
 from onert_py.passes.edges import with_float_io, with_kernels
-from onert_py.passes.specialize import specialize
 from onert_py.scheduling.manual import ManualScheduler
-from onert_py.scheduling.partitions import derive_key, partition
-from onert_py.scheduling.settings import Settings, read_settings
+from onert_py.scheduling.partitions import derive_key
+from onert_py.scheduling.settings import Settings
 
 
 class Runtime:
@@ -70,18 +68,3 @@ class Runtime:
         for signature in self.model.signatures.values():
             if signature.graph is graph:
                 yield in_order(graph.inputs, signature.inputs), in_order(graph.outputs, signature.outputs)
-
-
-def partitions(source: Model | Source, supports: Callable[[Operation], bool]) -> tuple[Graph, list[Partition]]:
-    """The main graph, folded for its declared shapes, and the partitions of a backend that supports these operations.
-
-    No device is needed. Where shapes depend on data, this covers the first stage.
-    """
-    runtime = Runtime(source, replace(read_settings("cpu"), pins=()), None, False)
-    entry = runtime.entry(None)[0]
-    stateless = runtime.state.remover.remove(entry)
-    shapes = (*(operand.shape for operand in entry.inputs), *runtime.state.shapes(stateless))
-    graph = specialize(stateless.graph, shapes).graph
-    places = {operation: supports(operation) for operation in graph.operations}
-    found = partition(graph, places, derive_key(derive_key(runtime.key, None), shapes))
-    return graph, [part for is_supported, part in found if is_supported]

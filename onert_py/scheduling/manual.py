@@ -28,7 +28,7 @@ _log = logging.getLogger("onert_py")
 class ManualScheduler:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        self._loaded: dict[str, Backend | str] = {}
+        self._loaded: dict[str, Backend | str] = {backend.id: backend for backend in settings.given}
         listed = settings.backends
         if listed and all(isinstance(self._load(id), str) for id in listed):
             raise BackendError("; ".join(f"backend {id} is unavailable: {self._load(id)}" for id in listed))

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from onert_py.backend.contract import Options
-from onert_py.backend.discovery import backend_id
+from onert_py.backend.discovery import Backend, backend_id
 from onert_py.errors import ConfigError
 from onert_py.ops import REGISTRY, Op
 
@@ -28,6 +28,7 @@ class Settings:
     backends: tuple[str, ...] | None  # None: the runtime chooses
     pins: tuple[Pins, ...]  # the strongest first
     fallback: bool
+    given: tuple[Backend, ...] = ()  # they take the place of the plugins with their ids
 
     def pin(self, index: int, ops: Sequence[Op]) -> str | None:
         """The backend named for this operation, which stands for all of `ops`."""
