@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from onert_py.lowering.expr import Expr
 
 _serials = itertools.count()
+_NO_AXES: frozenset[Axis] = frozenset()
 
 
 class Atom:
@@ -39,8 +40,11 @@ class Axis(Atom):
     __slots__ = ()
 
     def __init__(self, extent: int) -> None:
-        super().__init__(extent, object())
+        super().__init__(extent, None)
         self.axes = frozenset([self])
+
+    # Each axis is its own, and the built-in methods are the quickest.
+    __hash__, __eq__ = object.__hash__, object.__eq__
 
     def __repr__(self) -> str:
         return f"a{self.serial}<{self.extent}>"
@@ -89,21 +93,25 @@ class Index:
     __slots__ = ("_hash", "axes", "constant", "high", "low", "terms")
 
     def __init__(self, terms: Mapping[Atom, int], constant: int = 0) -> None:
-        self.terms = {atom: factor for atom, factor in terms.items() if factor}
-        self.constant = self.low = self.high = int(constant)
-        self.axes: frozenset[Axis] = frozenset()
+        self.terms = dict(terms) if all(terms.values()) else {atom: n for atom, n in terms.items() if n}
+        self.constant = low = high = int(constant)
+        axes = _NO_AXES
         for atom, factor in self.terms.items():
-            reach = factor * (atom.extent - 1)
-            self.low += min(reach, 0)
-            self.high += max(reach, 0)
-            self.axes |= atom.axes
-        self._hash = hash((frozenset(self.terms.items()), self.constant))
+            if factor > 0:
+                high += factor * (atom.extent - 1)
+            else:
+                low += factor * (atom.extent - 1)
+            axes = axes | atom.axes if axes else atom.axes
+        self.low, self.high, self.axes = low, high, axes
+        self._hash: int | None = None
 
     @staticmethod
     def of(value: IndexLike) -> Index:
         return value if isinstance(value, Index) else Index({}, value)
 
     def __hash__(self) -> int:
+        if self._hash is None:
+            self._hash = hash((frozenset(self.terms.items()), self.constant))
         return self._hash
 
     def __eq__(self, other: object) -> bool:
@@ -113,22 +121,28 @@ class Index:
         return " + ".join([*(f"{factor}*{atom}" for atom, factor in self.terms.items()), str(self.constant)])
 
     def __add__(self, other: IndexLike) -> Index:
-        return _combine([(self, 1), (Index.of(other), 1)])
+        if not isinstance(other, Index):
+            return self._shifted(int(other))
+        return _combine([(self, 1), (other, 1)]) if other.terms else self._shifted(other.constant)
 
     __radd__ = __add__
 
     def __sub__(self, other: IndexLike) -> Index:
-        return _combine([(self, 1), (Index.of(other), -1)])
+        return _combine([(self, 1), (other, -1)]) if isinstance(other, Index) else self._shifted(-int(other))
 
     def __rsub__(self, other: int) -> Index:
         return self * -1 + other
 
     def __mul__(self, scale: int) -> Index:
+        if scale == 1:
+            return self
         return Index({atom: factor * int(scale) for atom, factor in self.terms.items()}, self.constant * int(scale))
 
     __rmul__ = __mul__
 
     def __floordiv__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return self
         whole, rest = self._split(divisor)
         if rest.high < divisor:
             return whole
@@ -143,6 +157,8 @@ class Index:
         return whole + Quotient(rest, divisor, rest.high // divisor + 1).index
 
     def __mod__(self, divisor: int) -> Index:
+        if divisor == 1:
+            return Index({})
         _, rest = self._split(divisor)
         if rest.high < divisor:
             return rest
@@ -194,6 +210,14 @@ class Index:
             return inner // atom.divisor if isinstance(atom, Quotient) else inner % atom.divisor
 
         return _combine([(rewritten(atom), factor) for atom, factor in self.terms.items()], self.constant)
+
+    def _shifted(self, amount: int) -> Index:
+        if not amount:
+            return self
+        moved = object.__new__(Index)
+        moved.terms, moved.axes, moved._hash = self.terms, self.axes, None
+        moved.constant, moved.low, moved.high = self.constant + amount, self.low + amount, self.high + amount
+        return moved
 
     def _split(self, divisor: int) -> tuple[Index, Index]:
         """(whole, rest) with self = whole * divisor + rest and 0 <= rest.low < divisor."""
