@@ -42,7 +42,7 @@ def peak(is_integer):
     for k, total in enumerate(sums):
         builder.store(builder.offset(memory, 64 * k), total)
     text = native.module_text([builder.body()], builder.declarations, target)
-    library = native.load(native.compile_module(text, native.host_triple()), ["kernel0"])
+    library = native.load([native.compile_module(text, native.host_triple())], ["kernel0"])
     run, zeros = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(library["kernel0"]), np.zeros(2048, np.uint8)
     return turns * count * width / _fastest(lambda: run(zeros.ctypes.data + -zeros.ctypes.data % 64))
 

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import hashlib
 import itertools
 from collections.abc import Iterator
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 
@@ -37,6 +39,8 @@ from onert_py.lowering.fusion import FusionPolicy
 from onert_py.lowering.program import Program, lower
 
 POLICY = FusionPolicy(launch_cost=200)
+BATCH_CHARACTERS = 100_000
+LARGEST_COMPARED = 1 << 20  # bytes
 
 
 def _generated(kernel: Kernel, target: Target, faults: list[str]) -> Iterator[Step]:
@@ -58,15 +62,43 @@ def lowered(graph: Graph, target: Target) -> Program:
     return lower(reordered(pruned(graph, min(target.lanes, 8))), POLICY)
 
 
-def generate_steps(program: Program, target: Target) -> list[Step]:
+def generate_steps(program: Program, target: Target) -> Iterator[Step]:
     linear = [with_linear_forms(kernel, target) for kernel in program.kernels]
-    steps: list[Step] = []
     for kernel, position in with_layouts(program, [kernel for kernel, _ in linear], target):
-        for step in _generated(kernel, target, program.faults):
-            step.operations = kernel.operations
-            steps.append(step)
+        steps = list(_generated(kernel, target, program.faults))
         steps[-1].rounds_down = position is not None and linear[position][1]
-    return steps
+        for step in steps:
+            step.operations = kernel.operations
+            yield step
+
+
+class _Code:
+    """Compiles each different function once. LLVM works on one batch while Python writes the next."""
+
+    def __init__(self, worker: Executor, target: Target, triple: str) -> None:
+        self._worker, self._target, self._triple = worker, target, triple
+        self.numbers: dict[str, int] = {name: k for k, name in enumerate(RUNTIME_FUNCTIONS)}
+        self._waiting: list[Step] = []
+        self._objects: list[Future[bytes]] = []
+
+    def add(self, step: Step) -> Step:
+        if step.code not in self.numbers:
+            self.numbers[step.code] = len(self.numbers)
+            self._waiting.append(step)
+            if sum(len(waiting.code) for waiting in self._waiting) > BATCH_CHARACTERS:
+                self._submit()
+        return step
+
+    def _submit(self) -> None:
+        steps, self._waiting = self._waiting, []
+        first = len(self.numbers) - len(RUNTIME_FUNCTIONS) - len(steps)
+        declarations = set().union(*(step.declarations for step in steps))
+        text = native.module_text([step.code for step in steps], declarations, self._target, first)
+        self._objects.append(self._worker.submit(native.compile_module, text, self._triple))
+
+    def objects(self) -> list[bytes]:
+        self._submit()
+        return [future.result() for future in self._objects]
 
 
 def _nbytes(tensor: Tensor) -> int:
@@ -80,6 +112,7 @@ class _Memory:
         self.places = {tensor: (k, 0) for k, tensor in enumerate([*program.inputs, *program.outputs], FIRST_ARRAY)}
         self.constants: list[tuple[int, np.ndarray]] = []
         self.constant_bytes = 0
+        self._offsets: dict[object, int] = {}
         lifetimes: dict[Tensor, Lifetime] = {}
         for k, stage in enumerate(stages):
             for tensor in dict.fromkeys(tensor for task in stage.tasks for call in task for tensor, _ in call.tensors):
@@ -89,14 +122,21 @@ class _Memory:
                     lifetimes[tensor] = Lifetime(
                         _nbytes(tensor), lifetimes[tensor].first if tensor in lifetimes else k, k
                     )
-                else:  # in the order of use, which suits the processor's prefetching
-                    self.places[tensor] = CONSTANTS, self.constant_bytes
-                    self.constants.append((self.constant_bytes, np.ascontiguousarray(tensor.data)))
-                    self.constant_bytes += round_up(_nbytes(tensor), ALIGNMENT)
+                else:
+                    self.places[tensor] = CONSTANTS, self._add_constant(np.ascontiguousarray(tensor.data))
         offsets, size = plan_arena(lifetimes, ALIGNMENT)
         # The status word comes first, and a tile may read one vector past the last tensor.
         self.places |= {tensor: (ARENA, ALIGNMENT + offset) for tensor, offset in offsets.items()}
         self.arena_bytes = size + 2 * ALIGNMENT
+
+    def _add_constant(self, data: np.ndarray) -> int:
+        """Constants lie in the order of use, which suits prefetching. An unrolled loop's copies become one."""
+        key = data.nbytes, hashlib.sha256(data).digest() if data.nbytes <= LARGEST_COMPARED else object()
+        if key not in self._offsets:
+            self._offsets[key] = self.constant_bytes
+            self.constants.append((self.constant_bytes, data))
+            self.constant_bytes += round_up(data.nbytes, ALIGNMENT)
+        return self._offsets[key]
 
 
 class _Table:
@@ -156,15 +196,14 @@ def _info(stage: Stage, words: slice) -> StageInfo:
 
 def compile_graph(graph: Graph, target: Target, threads: int, triple: str) -> Executable:
     program = lowered(graph, target)
-    steps = generate_steps(program, target)
-    stages = schedule(steps, program.outputs, threads, target)
-    memory = _Memory(program, stages)
-    bodies = list(dict.fromkeys(step.code for step in steps))
-    table = _Table(stages, memory, {name: k for k, name in enumerate([*RUNTIME_FUNCTIONS, *bodies])})
-    text = native.module_text(bodies, set().union(*(step.declarations for step in steps)), target)
+    with ThreadPoolExecutor(1) as worker:
+        code = _Code(worker, target, triple)
+        stages = schedule(list(map(code.add, generate_steps(program, target))), program.outputs, threads, target)
+        memory = _Memory(program, stages)
+        table, objects = _Table(stages, memory, code.numbers), code.objects()
     return Executable(
-        code=native.compile_module(text, triple),
-        function_count=len(bodies),
+        code=objects,
+        function_count=len(code.numbers) - len(RUNTIME_FUNCTIONS),
         table=np.array(table.words, np.int64),
         function_words=np.array(table.function_words),
         stages=list(map(_info, stages, table.spans)),

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import mmap
 from collections.abc import Iterator
 
 import numpy as np
@@ -20,6 +21,12 @@ from onert_py.lowering.forms import Contract, Kernel, Tensor, constant
 from onert_py.lowering.index import Index, unravel
 
 LEVEL1_WEIGHTS = 24 << 10  # more bytes than this would not stay in the first cache beside the source
+
+
+def _own_pages(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    """A new array. A large one lies outside the heap, so that its memory goes back to the system with it."""
+    nbytes = math.prod(shape) * dtype.itemsize
+    return np.ndarray(shape, dtype, mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE) if nbytes > 1 << 18 else None)
 
 
 class ContractPlan:
@@ -75,12 +82,12 @@ class ContractPlan:
             offsets = tap_y * self.tap_strides[0] + tap_x * self.tap_strides[1] + split.starts
             tables = split.firsts.astype(np.int32), offsets.astype(np.int32), split.operands
             data, self.extra_steps = split.main[None], list(map(constant, tables)) if len(offsets) else []
-        padded = np.zeros(
-            (self.groups, self.blocks * self.width, runs, self.steps * self.unit), self._stored_type(data)
-        )
-        padded[:, : self.channels, :, : self.run] = data
-        padded = padded.reshape(self.groups, self.blocks, self.width, runs, self.steps, self.unit)
-        return constant(np.ascontiguousarray(padded.transpose(0, 1, 3, 4, 2, 5))), constant(bias)
+        stored = _own_pages(shape, self._stored_type(data))
+        missing = self.blocks * self.width - self.channels, self.steps * self.unit - self.run
+        if any(missing):
+            data = np.pad(data, [(0, 0), (0, missing[0]), (0, 0), (0, missing[1])])
+        stored[...] = data.reshape(*shape[:2], self.width, runs, self.steps, self.unit).transpose(0, 1, 3, 4, 2, 5)
+        return constant(stored), constant(bias)
 
     def _stored_type(self, data: np.ndarray) -> np.dtype:
         """Weights that are used only once or twice are limited by memory, so they stay narrow if that loses nothing."""

@@ -30,7 +30,7 @@ class StageInfo(NamedTuple):
 
 @dataclass
 class Executable:
-    code: bytes
+    code: list[bytes]  # object files
     function_count: int
     table: np.ndarray  # see runtime.py
     function_words: np.ndarray  # positions in the table that hold a function's number in place of its address

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import functools
+import gc
 from collections.abc import Callable, Sequence
 from typing import NoReturn
 
@@ -18,6 +19,8 @@ from onert_py.backend.contract import Function, FunctionSequence, KernelGenerato
 from onert_py.cache import cached, source_digest
 from onert_py.ir.graph import Operation
 from onert_py.lowering.program import why_not_lowered
+
+LARGE_WEIGHTS = 16 << 20  # bytes
 
 
 class JitFunction(Function[JitContext]):
@@ -60,7 +63,10 @@ class JitKernelGenerator(KernelGenerator):
         def compiled() -> Executable:
             from onert_jit.compiler import compile_graph  # a warm start does without it
 
-            return compile_graph(partition.graph, *settings)
+            executable = compile_graph(partition.graph, *settings)
+            if executable.constant_bytes > LARGE_WEIGHTS:
+                gc.collect()  # the generator's cycles would keep the weights alive while they are copied
+            return executable
 
         key = "jit", source_digest("onert_jit"), native.compiler_version(), settings, partition.key
         executable = cached(key, compiled)

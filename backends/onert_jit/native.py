@@ -44,9 +44,11 @@ def _machine(triple: str) -> Any:
     return llvm.Target.from_triple(triple).create_target_machine(opt=1, reloc="pic", codemodel="small")
 
 
-def module_text(bodies: Iterable[str], declarations: Iterable[str], target: Target) -> str:
-    """Function k of the module is named `kernel{k}`."""
-    functions = (f"define void @kernel{k}(ptr %bases, ptr %call) #0 {{\n{body}\n}}" for k, body in enumerate(bodies))
+def module_text(bodies: Iterable[str], declarations: Iterable[str], target: Target, first: int = 0) -> str:
+    """The functions are named `kernel{k}`, counting from `first`."""
+    functions = (
+        f"define void @kernel{k}(ptr %bases, ptr %call) #0 {{\n{body}\n}}" for k, body in enumerate(bodies, first)
+    )
     features = ",".join(f"+{feature}" for feature in target.features)
     attributes = f'"target-features"="{features}" "tune-cpu"="{target.tuning}" "min-legal-vector-width"="512"'
     return "\n".join([*sorted(declarations), *functions, f"attributes #0 = {{ nounwind {attributes} }}"])
@@ -68,9 +70,13 @@ def _linker() -> Any:
     return llvm.create_lljit_compiler()
 
 
-def load(code: bytes, names: Iterable[str], imports: Mapping[str, int | None] | None = None) -> Mapping[str, int]:
+def load(
+    objects: Iterable[bytes], names: Iterable[str], imports: Mapping[str, int | None] | None = None
+) -> Mapping[str, int]:
     """Addresses by name, which stay valid as long as the result is kept."""
-    library = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+    library = llvm.JITLibraryBuilder().add_current_process()
+    for code in objects:
+        library.add_object_img(code)
     for name, address in (imports or {}).items():
         library.import_symbol(name, address)
     for name in names:

@@ -390,7 +390,7 @@ class Runtime:
         address, objects = ctypes.c_void_p, ctypes.py_object
         names = *entry.PYTHON_FUNCTIONS, *(f"PyThread_{name}" for name in _THREAD_FUNCTIONS)
         imports = {name: ctypes.cast(getattr(ctypes.pythonapi, name), address).value for name in names}
-        self.library = native.load(code, ["fill", "move", "attach", "method", "run_stage", "run_table"], imports)
+        self.library = native.load([code], ["fill", "move", "attach", "method", "run_stage", "run_table"], imports)
         new_function = ctypes.PYFUNCTYPE(objects, address, objects, address)(("PyCFunction_NewEx", ctypes.pythonapi))
         self.bound = lambda *state: new_function(self.library["method"], state, None)  # see @run in entry.py
         self.attach = ctypes.PYFUNCTYPE(None, address, objects)(self.library["attach"])

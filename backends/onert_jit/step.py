@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 from onert_jit.builder import Builder, Value
 from onert_jit.executable import BASE_BITS, FIRST_BLOCK, FIRST_ROW, STOP_BLOCK, STOP_ROW, TENSORS
@@ -25,6 +26,7 @@ class Step:
     code: str
     declarations: set[str]
     tensors: list[Tensor]  # its arguments
+    origins: list[int]  # the byte of each that it must be given
     result: Tensor
     rows: int
     cycles: float  # estimated, for all of it
@@ -50,23 +52,23 @@ class Writer(Builder):
     def __init__(self, target: Target, faults: list[str]) -> None:
         super().__init__()
         self.target, self.faults = target, faults
-        self._pointers: dict[Tensor, Value] = {}
+        self._pointers: dict[Tensor, tuple[Value, int]] = {}
 
     def word(self, position: int) -> Value:
         with self.at_entry():
             return self.load(self.offset(Value("%call", "ptr"), 8 * position), "i64")
 
-    def pointer(self, tensor: Tensor) -> Value:
+    def address(self, tensor: Tensor, element: Index) -> Value:
+        """A pointer starts where it is first used, so kernels on different slices of a tensor have the same text."""
+        nbytes = element * tensor.dtype.itemsize
         if tensor not in self._pointers:
             word = self.word(TENSORS + len(self._pointers))
             with self.at_entry():
                 which = self.binary("shl", self.binary("and", word, (1 << BASE_BITS) - 1), 3)
                 base = self.load(self.offset(Value("%bases", "ptr"), which), "ptr")
-                self._pointers[tensor] = self.offset(base, self.binary("ashr", word, BASE_BITS))
-        return self._pointers[tensor]
-
-    def address(self, tensor: Tensor, element: Index) -> Value:
-        return self.offset(self.pointer(tensor), element * tensor.dtype.itemsize)
+                self._pointers[tensor] = self.offset(base, self.binary("ashr", word, BASE_BITS)), nbytes.constant
+        pointer, origin = self._pointers[tensor]
+        return self.offset(pointer, nbytes - origin)
 
     def report(self, fault: str) -> None:
         """Sets the status word, which is the first of the arena."""
@@ -106,5 +108,6 @@ class Writer(Builder):
         """Code that runs only if index < limit."""
         return nullcontext() if index.high < limit else self.when(self.binary("icmp slt", self.index(index), limit))
 
-    def finished(self, **facts: object) -> Step:
-        return Step(code=self.body(), declarations=self.declarations, tensors=list(self._pointers), **facts)  # type: ignore[arg-type]
+    def finished(self, **facts: Any) -> Step:
+        tensors, origins = list(self._pointers), [origin for _, origin in self._pointers.values()]
+        return Step(code=self.body(), declarations=self.declarations, tensors=tensors, origins=origins, **facts)

@@ -44,7 +44,7 @@ def _source_margins(step: Step, rows: Range) -> Iterator[Call]:
 
 
 def lone_task(step: Step, rows: Range, blocks: Range) -> Task:
-    tensors = [(tensor, 0) for tensor in step.tensors]
+    tensors = list(zip(step.tensors, step.origins))
     pieces = cuts(*rows, -(-(rows[1] - rows[0]) // (step.rows_per_call or step.rows)), step.grain)
     return [*_source_margins(step, rows), *(Call(step, (*piece, *blocks), tensors) for piece in pieces)]
 
@@ -148,7 +148,10 @@ def chain_task(steps: Sequence[Step], links: Sequence[Link], rows: Range, strip:
             calls.extend(window.extend(last))
         if k < len(links):
             calls.extend(windows[k].extend(links[k].line_of(stop - 1) + 1))
-        places = [(window_of[x].buffer, window_of[x].offset) if x in window_of else (x, 0) for x in step.tensors]
+        places = [
+            (window_of[tensor].buffer, window_of[tensor].offset + origin) if tensor in window_of else (tensor, origin)
+            for tensor, origin in zip(step.tensors, step.origins)
+        ]
         calls.append(Call(step, (start, stop, 0, step.blocks), places))
 
     while done[-1] < rows[1]:

@@ -30,7 +30,7 @@ from onert_py.lowering.index import Index, unravel
 # With infinity these make six points. More would cost too many bits of the result.
 POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)
 LEAST_GAIN = 1.2  # over the direct way, since the estimates are rough
-LARGEST_WEIGHTS = 20 << 20  # bytes once transformed
+MOST_ADDED_BYTES = 4 << 20  # to a layer's weights, by transforming them
 WEIGHT_BYTES_PER_CYCLE = 8
 
 
@@ -98,7 +98,7 @@ def _best(shape: tuple[int, ...], size: tuple[int, int], depth: int, target: Tar
         grid = batch, -(-height // down.outputs), -(-width // across.outputs)
         tiles, points = math.prod(grid), down.points * across.points
         weights, per_tile = 4 * points * across.pieces * depth * channels, 4 * points * (depth + channels)
-        if points == 1 or weights > LARGEST_WEIGHTS:
+        if points == 1 or weights - 4 * math.prod(size) * depth * channels > MOST_ADDED_BYTES:
             continue
         if across.pieces > 1:  # pieces read the tiles to the right, so a band is one row of them
             bands = [grid[2]]
@@ -238,12 +238,10 @@ class Winograd:
         both = np.kron(self.matrices[0][1], self.matrices[1][1]).astype(FLOAT32)
         weights = (both @ taps.reshape(both.shape[1], -1)).reshape(chosen.points, channels, 1, across.pieces, depth)
         shape = chosen.bands * chosen.points, 1, chosen.band, channels
-        product = contract(
-            self.patches, constant(weights), Window((1, across.pieces)), shape, FLOAT32, lambda total, _: total
-        ).kernel
-        step = ContractPlan(replace(product, out=product.out._replace(tensor=self.products)), self.target).generate(
-            writer
-        )
+        transformed, window = constant(weights), Window((1, across.pieces))
+        product = contract(self.patches, transformed, window, shape, FLOAT32, lambda total, _: total).kernel
+        packed = ContractPlan(replace(product, out=product.out._replace(tensor=self.products)), self.target)
+        step, transformed.data = packed.generate(writer), None  # the packed copy is enough
         return replace(
             step,
             name=f"{'x'.join(map(str, data.shape[2:]))} to {'x'.join(map(str, self.kernel.shape))}",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,8 @@ import numpy as np
 from onert_py.lowering.quantized import QuantizedAdd, Requantize, Rescale
 
 _SLOPE_NUDGES = (0, 1, -1, 2, -2, 3, -3)  # in float32 steps
+_CHANNELS_AT_ONCE = 60  # so that the arrays of a search stay in the cache
+_KEPT_PLANES = 256
 _MARGIN = 1e-12  # covers the rounding of the search's own float64 arithmetic
 
 
@@ -58,6 +61,18 @@ class _Steps:
 
 def requantize_line(requantize: Requantize, least: np.ndarray, most: np.ndarray) -> Line | None:
     """The line that is exact for every x in [least, most], which are given per channel of the rescale."""
+    rescale, lines = requantize.rescale, []
+    for first in range(0, len(least), _CHANNELS_AT_ONCE):
+        part = slice(first, first + _CHANNELS_AT_ONCE)
+        own = replace(rescale, multipliers=rescale.multipliers[part], shifts=rescale.shifts[part])
+        if (line := _line(replace(requantize, rescale=own), least[part], most[part])) is None:
+            return None
+        lines.append(line)
+    slopes, offsets, below = zip(*lines)
+    return Line(np.concatenate(slopes), np.concatenate(offsets), None if below[0] is None else np.concatenate(below))
+
+
+def _line(requantize: Requantize, least: np.ndarray, most: np.ndarray) -> Line | None:
     rescale, low, high = (
         requantize.rescale,
         requantize.low - requantize.zero_point,
@@ -98,6 +113,9 @@ class Plane(NamedTuple):
     shift: int
 
 
+_planes: dict[str, Plane | None] = {}
+
+
 def _rescaled(rescale: Rescale, x: np.ndarray) -> np.ndarray:
     """For one multiplier below 1, and rounding twice."""
     high, right = (x * int(rescale.multipliers[0]) + 2**30) >> 31, -int(rescale.shifts[0])
@@ -106,6 +124,14 @@ def _rescaled(rescale: Rescale, x: np.ndarray) -> np.ndarray:
 
 def quantized_add_plane(add: QuantizedAdd) -> Plane | None:
     """The plane that is exact for all 65,536 pairs of 8-bit operands."""
+    if (key := repr(add)) not in _planes:  # an unrolled loop asks for the same one many times
+        if len(_planes) > _KEPT_PLANES:
+            _planes.clear()
+        return _planes.setdefault(key, _plane(add))
+    return _planes.get(key)
+
+
+def _plane(add: QuantizedAdd) -> Plane | None:
     rescales, result = (*add.rescales, add.result.rescale), add.result
     if add.operand_type.itemsize > 1 or any(r.shifts.max() > 0 or not r.rounds_twice for r in rescales):
         return None
