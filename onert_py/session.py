@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
@@ -13,7 +13,7 @@ from onert_py.errors import ModelError, OnertError
 from onert_py.execution.batches import EntryRunner
 from onert_py.execution.executor import LinearExecutor, to_host
 from onert_py.execution.inputs import TensorInfo, as_array, by_name, in_order
-from onert_py.execution.runner import Compiler, Plan
+from onert_py.execution.runner import Compiler, Plan, StaticPlan
 from onert_py.execution.runtime import Runtime
 from onert_py.formats import Source
 from onert_py.ir.graph import Model
@@ -24,7 +24,7 @@ from onert_py.scheduling.settings import read_settings
 if TYPE_CHECKING:
     from concurrent.futures import Future, ThreadPoolExecutor
 
-_ARRAY = np.ndarray
+_ARRAY, _SEQUENCES = np.ndarray, (list, tuple)
 
 
 def _closed(*arguments: object) -> NoReturn:
@@ -42,6 +42,7 @@ class EntryPoint:
         state, stateless = runtime.state, runtime.state.remover.remove(graph)
         self.inputs = [TensorInfo.of(operand, name, operand.shape) for operand, name in zip(graph.inputs, input_names)]
         self._namings = [(input_names, output_names), *(runtime.signature_names() if signature is None else ())]
+        self._keyed = [(ins, set(ins), outs) for ins, outs in self._namings if len(set(ins)) == len(ins)]
 
         compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0})
         writer = next((state.writers[variable] for variable in stateless.writes), None)
@@ -60,14 +61,19 @@ class EntryPoint:
         def run_with_device_arrays(arrays: Sequence[Any], on_device: bool) -> list[Any]:
             return runner.plan(tuple([tuple(x.shape) for x in arrays])).run_with_device_arrays(arrays, on_device)
 
-        self._run_any_shape = state.carry(stateless, runner.run)
-        self._run_with_device_arrays = state.carry(stateless, run_with_device_arrays)
-        # State may change its shape.
-        declared = self._plan.run if self._plan and not stateless.reads else runner.run
-        self._run_declared = state.carry(stateless, declared)
-        # What `run` lets through without a closer look. Strings need one, so no shape matches theirs.
-        self._declared = [(None if info.dtype == STRING else info.shape, info.dtype) for info in self.inputs]
-        self._only_shape, self._only_dtype = self._declared[0] if len(self._declared) == 1 else (None, None)
+        steps = self._plan.executor.steps if self._plan else []
+        is_resident = state.is_large(stateless) and any(step.backend.config.dlpack_device_type for step in steps)
+        with_device_arrays = state.carry(stateless, run_with_device_arrays, is_resident)
+        self._run_with_device_arrays: Callable[..., list[Any]] = with_device_arrays
+        self._run_declared = self._run_any_shape = state.carry(stateless, runner.run)
+        if is_resident:
+            self._run_declared = self._run_any_shape = lambda arrays: [*map(to_host, with_device_arrays(arrays, True))]
+        elif self._plan and (isinstance(self._plan, StaticPlan) or not stateless.writes):
+            self._run_declared = state.carry_plain(stateless, self._plan.run, shapes, self._run_any_shape)
+        # What `run` lets through without a closer look. Strings need one, and have no shape here.
+        self._declared: list[Any] = [(None if info.dtype == STRING else info.shape, info.dtype) for info in self.inputs]
+        only: Any = self._declared[0] if len(self._declared) == 1 else (None, None)
+        self._only_shape, self._only_dtype = only
         self._worker: tuple[int, ThreadPoolExecutor] | None = None
 
     @property
@@ -89,16 +95,21 @@ class EntryPoint:
         if on_device:
             pass
         elif type(inputs) is _ARRAY:
-            if inputs.shape == self._only_shape and inputs.dtype == self._only_dtype and inputs.flags.c_contiguous:
-                return self._run_declared((inputs,))
-        elif type(inputs) is list and len(inputs) == len(self._declared):
+            if self._only_shape is not None and inputs.dtype == self._only_dtype and inputs.flags.c_contiguous:
+                return (self._run_declared if inputs.shape == self._only_shape else self._run_any_shape)((inputs,))
+        elif type(inputs) is dict:
+            for input_names, keys, output_names in self._keyed:
+                if inputs.keys() == keys:
+                    return dict(zip(output_names, self.run([inputs[name] for name in input_names])))
+        elif type(inputs) in _SEQUENCES and len(inputs) == len(self._declared):
+            run = self._run_declared
             for array, (shape, dtype) in zip(inputs, self._declared):
-                if type(array) is not _ARRAY or array.shape != shape or array.dtype != dtype:
+                if type(array) is not _ARRAY or array.dtype != dtype or not array.flags.c_contiguous or shape is None:
                     break
-                if not array.flags.c_contiguous:
-                    break
+                if array.shape != shape:
+                    run = self._run_any_shape
             else:
-                return self._run_declared(inputs)
+                return run(inputs)
         return self._run_checked(*self._check(inputs), on_device)
 
     def run_async(self, inputs: Any = ()) -> Future:

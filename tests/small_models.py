@@ -51,6 +51,6 @@ def accumulator(name="total"):
         b.add("READ_VARIABLE", [variable], before)
         b.add("ADD", [before, x], total)
         b.add("ASSIGN_VARIABLE", [variable, total], [])
-        return total
+        return b.add("RELU", [total])
 
     return traced(step, (2,))

@@ -92,6 +92,32 @@ def test_packed_constants():
     assert q8.tolist() == [[level / 2 for level in range(-16, 16)]]
 
 
+@pytest.mark.parametrize(("operator", "rows"), [("FULLY_CONNECTED", 1), ("FULLY_CONNECTED", 9), ("GATHER", 2)])
+def test_blockwise_weights_stay_narrow(backend, operator, rows):
+    levels, scales = np.random.default_rng(0).integers(-128, 128, (5, 2, 32), np.int8), floats(5, 2, 1).astype("f2")
+    weights = (levels * scales.astype(np.float32)).reshape(5, 64)
+    if operator == "GATHER":
+        x = np.int32([4, 1])
+        model, wanted = traced(lambda b, x: b.add(operator, [weights, x]), x), weights[x]
+    else:
+        x, options = floats(rows, 64), {"fused_activation_function": "RELU"}
+        model = traced(lambda b, x: b.add(operator, [x, weights, floats(5)], **options), x)
+        wanted = np.maximum(x @ weights.T + floats(5), 0)
+
+    def edit(root):
+        [tensor] = [tensor for tensor in root.subgraphs[0].tensors if list(tensor.shape) == [5, 64]]
+        tensor.type = circle.TensorType.TensorType.GGML_Q8_0
+        root.buffers[tensor.buffer].data = np.concatenate([scales.view(np.uint8), levels.view(np.uint8)], 2).ravel()
+
+    loaded = onert_py.load(edited(model, edit, "circle"))
+    for source, options in (
+        (loaded, {"backends": backend, "fallback": False}),
+        (serialize(loaded), {"backends": "cpu"}),
+    ):
+        np.testing.assert_allclose(Session(source, **options).run(x)[0], wanted, atol=1e-2, strict=True)
+    assert any(x.dtype == np.int8 for x in loaded.graphs[0].operations[0].inputs)
+
+
 def test_sparse_constants():
     def level(**fields):
         table = circle.DimensionMetadata.DimensionMetadataT()

@@ -35,9 +35,8 @@ def test_blockwise_weights(shared):
     data = (shared / "models/qwen_fc_blockwise.tflite").read_bytes()
     session = Session(data, backends="cpu")
     inputs = made_up_inputs(session.inputs)
-    assert (
-        difference(session.run(inputs)[0], litert(data, inputs, "AUTO")[0], 2e-2) is None
-    )  # LiteRT quantizes the input
+    [wanted] = litert(data, inputs, "AUTO")
+    assert difference(session.run(inputs)[0], wanted, 2e-2) is None  # LiteRT quantizes the input
 
 
 @pytest.mark.parametrize("name", ["tflm_person_detect_int8.tflite", "one_test_onnx.circle", "one_while_000.circle"])

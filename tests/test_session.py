@@ -125,3 +125,25 @@ def test_signatures_share_state():
     assert [session.signature(name).run(x)["sum"][0] for name in "abca"] == [11, 12, 11, 13]
     assert session.run(x)["sum"][0] == 14
     assert Session(data, signature="c").run(x)["sum"][0] == 11
+
+
+def test_state_may_change_its_shape():
+    def function(b, x):
+        variable, before = b.add("VAR_HANDLE", []), b.operand("float32")
+        before.shape = x.shape
+        b.add("READ_VARIABLE", [variable], before)
+        b.add("ASSIGN_VARIABLE", [variable, x], [])
+        return before
+
+    session, inputs = Session(traced(function, (-1,)), backends="jit"), [floats(1), floats(3), floats(1), floats(1)]
+    assert [session.run(x)[0].tolist() for x in inputs] == [[0], *(x.tolist() for x in inputs[:-1])]
+
+
+def test_large_state_stays_on_the_gpu(gpu, monkeypatch):
+    monkeypatch.setattr("onert_py.execution.state.LARGE_VARIABLE", 0)
+    session, x = Session(accumulator(), backends="cuda"), np.float32([1, 2])
+    assert [session.run(x)[0].tolist() for _ in range(2)] == [[11, 12], [12, 14]]
+    assert [type(value) for value in session._runtime.state._values] == [gpu.ndarray]
+    assert session.run_async(x).result()[0].tolist() == [13, 16]
+    session.reset_state()
+    assert session.run(x)[0].tolist() == [11, 12]

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 
 from onert_jit import native
-from onert_jit.runtime import BASES, runtime
+from onert_jit.executable import BASES
+from onert_jit.runtime import runtime
 from onert_jit.tensor_builder import JitContext
 from onert_py.backend.contract import Repetition
 from onert_py.cache import cached, source_digest
@@ -82,7 +83,7 @@ def _native() -> tuple[Callable[..., int], object]:
     triple = native.host_triple()
     key = "jit repeat", source_digest("onert_jit"), native.compiler_version(), triple
     code = cached(key, lambda: native.compile_module(_SOURCE, triple))
-    library = native.load(code, ["repeat"], {"run_table": runtime().library["run_table"]})
+    library = native.load([code], ["repeat"], {"run_table": runtime().library["run_table"]})
     address, word = ctypes.c_void_p, ctypes.c_int64
     return ctypes.CFUNCTYPE(word, address, address, word, address, word)(library["repeat"]), library
 

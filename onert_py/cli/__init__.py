@@ -12,11 +12,11 @@ import typer
 from onert_py.errors import OnertError
 
 COMMANDS = [
-    "selftest",
     "run",
     "bench",
     "devices",
     "demo",
+    "selftest",
     "tune",
     "emit",
 ]

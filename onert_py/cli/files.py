@@ -22,7 +22,7 @@ def read_inputs(paths: Sequence[Path], infos: Sequence[TensorInfo], mean: str | 
     """An archive's arrays count in the order in which it holds them, unless they have the inputs' names."""
     values: list[Any] = []
     for path in paths:
-        arrays = _read_arrays(path) if path.suffix.lower() in (".npy", ".npz") else {None: path}
+        arrays: dict = _read_arrays(path) if path.suffix.lower() in (".npy", ".npz") else {None: path}
         is_named = set(arrays) == {info.name for info in infos}
         values += [arrays[info.name] for info in infos] if is_named else arrays.values()
     return [
@@ -64,7 +64,7 @@ def _read_image(path: Path, info: TensorInfo, mean: str | None, std: str | None)
         raise _unreadable(path, error) from error
     # A size that the model leaves open is stored as 1.
     is_open = height == width == 1 and -1 in info.shape_signature[1:]
-    pixels = np.atleast_3d(image if is_open else image.resize((width, height), Image.Resampling.BILINEAR))
+    pixels = np.atleast_3d(np.asarray(image if is_open else image.resize((width, height), Image.Resampling.BILINEAR)))
     values = _normalized(pixels, info, mean, std)
     values = values.transpose(2, 0, 1) if channels_first else values
     if is_open and len(info.shape) == 4:

@@ -1,4 +1,4 @@
-"""How files store tensor data. Packed, sparse and blockwise constants become plain arrays as they are read."""
+"""How files store tensor data. Packed and sparse constants become plain arrays as they are read."""
 
 from __future__ import annotations
 
@@ -10,19 +10,18 @@ import numpy as np
 
 from onert_py.errors import ModelError
 from onert_py.formats.table import INT8, INT32, UINT8, Table
-from onert_py.ir.operand import RESOURCE, STRING, Shape
+from onert_py.ir.operand import RESOURCE, STRING, Operand, Quantization, Shape
 
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 PLAIN_TYPES = {name.upper(): np.dtype(name) for name in _NUMBERS.split()} | {"STRING": STRING, "RESOURCE": RESOURCE}
 # Types that only constants can have, with what they become.
-PACKED_TYPES = {
+PACKED_TYPES: dict[str, np.dtype] = {
     "INT2": np.dtype(np.int8),
     "INT4": np.dtype(np.int8),
     "UINT4": np.dtype(np.uint8),
     "BFLOAT16": np.dtype(np.float32),
-    "GGML_Q4_0": np.dtype(np.float32),
-    "GGML_Q8_0": np.dtype(np.float32),
 }
+GGML_TYPES = ("GGML_Q4_0", "GGML_Q8_0")
 _GGML_BLOCK = 32
 _INDEX_TYPES = {1: np.int32, 2: np.uint16, 3: np.uint8}
 
@@ -35,8 +34,6 @@ def decode(raw: np.ndarray, type_name: str, count: int) -> np.ndarray:
         values = _unpack_bits(raw, int(type_name[-1]), PACKED_TYPES[type_name])
     elif type_name == "BFLOAT16":
         values = (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    elif type_name.startswith("GGML"):
-        values = _decode_ggml(raw, bits=int(type_name[-3]))
     else:
         dtype = PLAIN_TYPES[type_name]
         values = np.frombuffer(raw, dtype, min(count, raw.size // dtype.itemsize))
@@ -64,20 +61,29 @@ def _unpack_bits(raw: np.ndarray, bits: int, dtype: np.dtype) -> np.ndarray:
     return (raw[:, None] << to_top).view(dtype).ravel() >> (8 - bits)
 
 
-def _decode_ggml(raw: np.ndarray, bits: int) -> np.ndarray:
-    blocks = raw.reshape(-1, 2 + _GGML_BLOCK * bits // 8)
-    scales, values = blocks[:, :2].copy().view(np.float16).astype(np.float32), blocks[:, 2:]
+def decode_ggml(raw: np.ndarray, type_name: str, shape: Shape) -> tuple[np.ndarray, np.ndarray]:
+    """(the int8 levels, a scale for each block)"""
+    bits = int(type_name[-3])
+    size = 2 + _GGML_BLOCK * bits // 8
+    stored = raw[: math.prod(shape) // _GGML_BLOCK * size].reshape(-1, size)
+    scales, levels = stored[:, :2].copy().view(np.float16), stored[:, 2:]
     if bits == 4:
-        values = np.concatenate([values & 15, values >> 4], axis=1) - np.uint8(8)
-    return (scales * values.view(np.int8)).ravel()
+        levels = np.concatenate([levels & 15, levels >> 4], axis=1) - np.uint8(8)
+    return np.ascontiguousarray(levels).view(np.int8).reshape(shape), scales.ravel()
 
 
-def dequantize_blocks(values: np.ndarray, scales: np.ndarray, zero_points: np.ndarray | None) -> np.ndarray:
-    """Each scale serves an equal run of consecutive values."""
-    blocks = values.reshape(scales.size, -1).astype(np.float32)
-    if zero_points is not None:
-        blocks -= zero_points.reshape(-1, 1).astype(np.float32)
-    return (blocks * scales.reshape(-1, 1).astype(np.float32)).reshape(values.shape)
+def in_blocks(operand: Operand, levels: np.ndarray, scales: np.ndarray, zero_points: np.ndarray | None) -> None:
+    """Makes the operand a constant in which each scale serves an equal run of consecutive levels."""
+    block = levels.reshape(scales.size, -1).shape[1]
+    offsets = np.broadcast_to(0 if zero_points is None else zero_points, scales.shape)
+    is_whole = zero_points is None or np.array_equal(zero_points, np.rint(zero_points))
+    if operand.rank > 1 and operand.shape[-1] % block == 0 and levels.dtype.itemsize == 1 and is_whole:
+        operand.quantization = Quantization(scales.astype(np.float32), offsets.astype(np.int64), block=block)
+        operand.data = levels
+    else:
+        real = levels.reshape(-1, block).astype(np.float32) - offsets[:, None].astype(np.float32)
+        operand.data = (real * scales[:, None].astype(np.float32)).reshape(operand.shape)
+    operand.dtype = operand.data.dtype
 
 
 def densify(raw: np.ndarray, type_name: str, shape: Shape, sparsity: Table) -> np.ndarray:

@@ -6,7 +6,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -52,7 +52,7 @@ def _table_class(table: str) -> Any:
 
 
 @functools.cache
-def _options(cls: type[Op]) -> list[_Option]:
+def _options(cls: Any) -> list[_Option]:
     """The schema's options that this class has a field for."""
     if cls.options_table is None:
         return []
@@ -69,7 +69,7 @@ def _union(table: str) -> tuple[str, int]:
     return _UNIONS[table not in schema.values("BuiltinOptions")]
 
 
-def read(cls: type[Op], operator: Table, subgraph: Callable[[int], Graph]) -> Op:
+def read(cls: Any, operator: Table, subgraph: Callable[[int], Graph]) -> Op:
     options = _options(cls)
     if not options:
         return cls()
@@ -99,7 +99,7 @@ def write(op: Op, operator: Any, subgraph_index: Callable[[Graph], int]) -> None
     if op.options_table is None:
         return
     stored = _table_class(op.options_table)()
-    for option in _options(type(op)):
+    for option in _options(cast(Any, type(op))):
         value = getattr(op, option.field)
         if option.is_subgraph:
             value = subgraph_index(value)

@@ -16,8 +16,10 @@ from onert_py.ir.graph import Graph, Model, Operation, Signature
 from onert_py.ir.operand import Operand, Quantization
 from onert_py.ops.base import REGISTRY, Op
 from onert_py.ops.external import External, refuse
+from onert_py.ops.scaling import without_blocks
 
 Item = TypeVar("Item")
+_FLOAT32 = np.dtype(np.float32)
 # What following a wrong offset or index raises, here and in the generated code.
 _DAMAGE = (struct.error, ValueError, LookupError, TypeError, ArithmeticError)
 
@@ -97,7 +99,8 @@ class _Reader:
         for position, operator in enumerate(self.operators[index]):
             inputs = [None if tensor == -1 else _at(operands, tensor, "tensor") for tensor in operator.integers(1)]
             operations.append(Operation(self.op(operator), inputs, listed(operator, 2), position, listed(operator, 8)))
-        graph = self.graphs[index] = Graph(listed(table, 1), listed(table, 2), operations, table.text(4))
+        outputs = list(map(without_blocks, listed(table, 2)))
+        graph = self.graphs[index] = Graph(listed(table, 1), outputs, operations, table.text(4))
         # Converters leave sample data in some computed tensors, and empty constants have no data at all.
         computed = {*graph.inputs, *(output for operation in operations for output in operation.outputs)}
         for operand in operands:
@@ -145,16 +148,18 @@ class _Reader:
             raise UnsupportedError("its data is compressed" if self.is_circle else "its data is in another file")
         buffer = table.scalar(2, UINT32)
         raw = self.buffer(buffer) if buffer else None
-        data = None
+        operand = Operand(table.text(3), _FLOAT32, shape, None, None, signature or None, bool(table.scalar(5, UINT8)))
+        if raw is not None and raw.size and type_name in encodings.GGML_TYPES:
+            encodings.in_blocks(operand, *encodings.decode_ggml(raw, type_name, shape), None)
+            return operand
         if raw is not None and raw.size and (type_name in encodings.PLAIN_TYPES or type_name in encodings.PACKED_TYPES):
             if sparsity := table.table(6):
-                data = encodings.densify(raw, type_name, shape, sparsity).reshape(shape)
+                operand.data = encodings.densify(raw, type_name, shape, sparsity).reshape(shape)
             else:
-                data = encodings.decode(raw, type_name, math.prod(shape)).reshape(shape)
+                operand.data = encodings.decode(raw, type_name, math.prod(shape)).reshape(shape)
         elif type_name not in encodings.PLAIN_TYPES:
             raise UnsupportedError(f"tensors of type {type_name} are not supported")
-        dtype = encodings.PLAIN_TYPES[type_name] if data is None else data.dtype
-        operand = Operand(table.text(3), dtype, shape, None, data, signature or None, bool(table.scalar(5, UINT8)))
+        operand.dtype = encodings.PLAIN_TYPES[type_name] if operand.data is None else operand.data.dtype
         if quantization := table.table(4):
             self.quantize(operand, quantization, siblings)
         return operand
@@ -165,8 +170,7 @@ class _Reader:
             scales, zero_points = (self.block_parameters(details.scalar(slot, INT32), siblings) for slot in (0, 1))
             if scales is None:
                 raise ModelError("its block scales are missing")
-            operand.data = encodings.dequantize_blocks(operand.data, scales, zero_points)
-            operand.dtype = operand.data.dtype
+            encodings.in_blocks(operand, operand.data, scales, zero_points)
         elif tag > 1:
             raise UnsupportedError("its kind of quantization is not supported")
         elif operand.dtype.kind in "iu" and (scales := table.array(2, np.float32)).size:

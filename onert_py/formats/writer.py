@@ -13,6 +13,7 @@ from onert_py.errors import UnsupportedError
 from onert_py.formats import encodings, options, schema
 from onert_py.ir.graph import Graph, Model, Operation, Signature
 from onert_py.ir.operand import Operand
+from onert_py.ops.scaling import without_blocks
 
 _TYPE_NAMES = {dtype: name for name, dtype in encodings.PLAIN_TYPES.items()}
 _OLDEST_VERSIONS = {"BROADCAST_TO": 2}  # LiteRT knows all other operators from version 1
@@ -34,7 +35,7 @@ def _table(name: str, /, **fields: Any) -> Any:
 class _Buffer(circle.Buffer.BufferT):
     def __init__(self, data: bytes) -> None:
         super().__init__()
-        self.data = np.frombuffer(data, np.uint8) if data else None
+        self.data: Any = np.frombuffer(data, np.uint8) if data else None
 
     def Pack(self, builder: flatbuffers.Builder) -> int:
         """The generated code ignores the alignment that the schema asks for."""
@@ -107,7 +108,7 @@ class _Writer:
         inputs = self.indices(graph, graph.inputs)
         operators = [self.operator(graph, operation) for operation in graph.operations]
         outputs = self.indices(graph, graph.outputs)
-        tensors = [self.tensor(operand) for operand in self.tensors[graph]]
+        tensors = [self.tensor(without_blocks(operand)) for operand in self.tensors[graph]]
         return _table("SubGraph", name=graph.name, inputs=inputs, outputs=outputs, operators=operators, tensors=tensors)
 
     def operator(self, graph: Graph, operation: Operation) -> Any:
@@ -115,7 +116,7 @@ class _Writer:
         operator = _table(
             "Operator",
             opcodeIndex=self.codes.setdefault((op.name, op.custom), len(self.codes)),
-            inputs=self.indices(graph, operation.inputs),
+            inputs=self.indices(graph, [x for x in operation.inputs if x or op.lists_absent_inputs]),
             outputs=self.indices(graph, operation.outputs),
             intermediates=self.indices(graph, operation.intermediates) or None,
         )

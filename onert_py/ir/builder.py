@@ -132,7 +132,7 @@ class ModelBuilder:
         except DataDependentShape:
             shapes = None
         if given is None:
-            given = [self._result(op, inputs) for _ in (shapes if isinstance(shapes, list) else [shapes])]
+            given = [self._result(op, inputs, k) for k in range(len(shapes) if isinstance(shapes, list) else 1)]
         operation.outputs = list(given)
         if shapes is None:
             self._unsized.update(given)
@@ -140,9 +140,11 @@ class ModelBuilder:
         infer(operation)
         return isinstance(shapes, list)
 
-    def _result(self, op: Op, inputs: Sequence[Operand | None]) -> Operand:
+    def _result(self, op: Op, inputs: Sequence[Operand | None], position: int) -> Operand:
         present = [operand for operand in inputs if operand is not None]
         dtype = op.result_dtype(*inputs)
+        if isinstance(dtype, list):  # what an operator with several types leaves open holds positions
+            dtype = np.dtype(np.int32) if dtype[position] is None else dtype[position]
         if dtype is None:
             dtype = next((operand.dtype for operand in present if operand.data is None), present[0].dtype)
         result = self.operand(dtype)

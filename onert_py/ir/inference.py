@@ -37,12 +37,12 @@ def padded_inputs(op: Op, inputs: Sequence[Operand | None]) -> list[Operand | No
 def infer(operation: Operation) -> None:
     """Sets the shapes of the outputs. The inputs must be padded."""
     op, inputs, outputs = operation.op, operation.inputs, operation.outputs
-    inferred = op.infer(*inputs)
+    inferred = op.output_shapes(operation)
     shapes: list[Shape] = inferred if isinstance(inferred, list) else [inferred]
     if len(shapes) != len(outputs):
         raise ModelError(f"it has {len(outputs)} outputs, but makes {len(shapes)}")
-    dtype = op.result_dtype(*inputs)
-    for output, shape in zip(outputs, shapes):
+    dtypes = op.result_dtype(*inputs)
+    for output, shape, dtype in zip(outputs, shapes, dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)):
         output.shape = tuple(map(int, shape))
         if min(shape, default=0) < 0 or math.prod(output.shape) > LARGEST_TENSOR:
             raise ModelError(f"its output {output} has an impossible shape")

@@ -21,6 +21,7 @@ class Quantization:
     scales: np.ndarray  # float32, 1-D
     zero_points: np.ndarray  # int64, as long as `scales`
     axis: int = 0
+    block: int = 0  # if set, there is an entry for each run of this many values along the last axis, in row-major order
 
     @property
     def per_channel(self) -> bool:

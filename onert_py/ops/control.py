@@ -6,7 +6,7 @@ These have no computation of their own. The passes remove them, and the runner d
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -22,7 +22,7 @@ from onert_py.ops.checks import DataDependentShape, require, require_same_type
 class Calling(Op):
     """An operator that runs subgraphs. Its fields are those subgraphs."""
 
-    arity = (0, None)
+    arity: ClassVar[tuple[int, int | None]] = (0, None)
 
     def __post_init__(self) -> None:
         for name, graph in self.subgraphs().items():
@@ -120,10 +120,10 @@ class Hashtable(Handle):
 class Access(Op):
     """Uses the resource that its first input names."""
 
-    def result_dtype(self, *inputs: Operand) -> np.dtype | None:
+    def result_dtype(self, *inputs: Any) -> np.dtype | None:
         return None
 
-    def infer(self, *inputs: Operand) -> Shape | list[Shape]:
+    def infer(self, *inputs: Any) -> Shape | list[Shape]:
         return []
 
 

@@ -58,8 +58,8 @@ def batch(graph: Graph, batched_inputs: Collection[int], count: int) -> Graph | 
         batched.update(zip(operation.outputs, outputs))
     if tracer.blocked or not all(output in batched for output in graph.outputs):
         return None
-    inputs, outputs = ([batched.get(x, x) for x in operands] for operands in (graph.inputs, graph.outputs))
-    return Graph(inputs, outputs, tracer.operations, graph.name)
+    sources, results = ([batched.get(x, x) for x in operands] for operands in (graph.inputs, graph.outputs))
+    return Graph(sources, results, tracer.operations, graph.name)
 
 
 def _broadcasts(operands: Sequence[Any], flags: Sequence[bool], out: Operand) -> bool:

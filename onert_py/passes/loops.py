@@ -90,11 +90,11 @@ def looped_sequence(tracer: Tracer, operation: Operation) -> list[Operand] | Non
         return on.add(replace(operation, op=part, inputs=operands, outputs=list(map(fresh, [out, *states]))))
 
     sequence, (trips, extra) = turned(x), divmod(x.shape[axis], STEPS_PER_TRIP)
-    states, outputs, step_shape = [inputs[k] for k in op.carried_inputs], [], sequence.shape[1:]
+    states, step_shape = [inputs[k] for k in op.carried_inputs], sequence.shape[1:]
     if extra:
         head = add("SLICE", x, sequence, integers([0, 0, 0]), integers([extra, *step_shape]))
         sequence = add("SLICE", x, sequence, integers([extra, 0, 0]), integers([trips * STEPS_PER_TRIP, *step_shape]))
-        outputs[:1], states = (results := layer(tracer, head, states))[:1], results[1:]
+        first, *states = layer(tracer, head, states)
 
     inner, piece, carried = type(tracer)(), fresh(x, (STEPS_PER_TRIP, *step_shape)), list(map(fresh, states))
     body = _body(inner, layer(inner, piece, carried), index)
@@ -108,5 +108,5 @@ def looped_sequence(tracer: Tracer, operation: Operation) -> list[Operand] | Non
     )
     if out.shape[axis] == 1:  # only the last step is wanted
         return [add("RESHAPE", out, last[0], integers(out.shape))]
-    whole = add("CONCATENATION", out, *outputs, stacked, axis=0) if extra else stacked
+    whole = add("CONCATENATION", out, first, stacked, axis=0) if extra else stacked
     return [turned(whole), *last][: len(operation.outputs)]

@@ -19,6 +19,7 @@ from onert_py.passes.control_flow import check_subgraphs, inline
 from onert_py.passes.dead_code import live_operations
 from onert_py.passes.folding import fold
 from onert_py.passes.loops import looped_sequence
+from onert_py.passes.weights import with_stored_weights
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Tracer:
                 raise ModelError(f"{operand} is used, but has no data and no earlier operator computes it")
             return operand
 
-        for operation in graph.operations:
+        for operation in with_stored_weights(graph):
             try:
                 inputs = [operand and value(operand) for operand in operation.inputs]
                 outputs = [fresh(output) for output in operation.outputs]

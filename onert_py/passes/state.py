@@ -16,6 +16,7 @@ from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import blame, padded_inputs
 from onert_py.ir.operand import RESOURCE, STRING, Operand
 from onert_py.ops import control
+from onert_py.ops.random import Random
 from onert_py.ops.recurrent_base import Recurrent
 
 Variable = Hashable  # a handle's operator, a variable tensor, or (a table's operator, 0 for keys or 1 for values)
@@ -38,6 +39,7 @@ def blank(operand: Operand) -> np.ndarray:
 def is_stateful(graph: Graph) -> bool:
     return any(
         isinstance(operation.op, control.Handle | control.Access | control.CallOnce)
+        or (isinstance(operation.op, Random) and operation.op.is_seeded)
         or any(operand and operand.is_variable for operand in operation.inputs)
         or (isinstance(operation.op, control.Calling) and any(map(is_stateful, operation.op.subgraphs().values())))
         for operation in graph.operations
@@ -141,6 +143,11 @@ class _Body:
             self._use_table(operation, inputs)
         elif isinstance(op, control.Calling):
             self._call(operation, op, inputs)
+        elif isinstance(op, Random) and op.is_seeded:
+            position = Operand("position", np.dtype(np.int64), ())
+            inputs[-1] = self._read(operation, position)
+            self.operations.append(replace(operation, inputs=inputs, outputs=[*outputs, position]))
+            self._write(operation, position, operation)
         elif isinstance(op, Recurrent) and op.state_inputs and all(inputs[k] for k in op.state_inputs):
             updated = [replace(inputs[k], data=None, is_variable=False) for k in op.state_inputs]
             self.operations.append(
