@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from onert_py.errors import InputError
+from onert_py.errors import InputError, UnsupportedError
 from onert_py.lowering.forms import Contract, Template
 from onert_py.lowering.fusion import FusionPolicy
 from onert_py.lowering.index import Axis, Computed, Quotient
@@ -144,7 +144,8 @@ def template_sums(kernel, memory):
 
 
 def run_program(program, inputs):
-    memory = dict(zip(program.inputs, inputs))
+    pairs = program.complex_edges
+    memory = {x: array[..., None].view(np.float32) if x in pairs else array for x, array in zip(program.inputs, inputs)}
     for kernel in program.kernels:
         scope, tensor = Scope(memory).over(kernel.axes), kernel.out.tensor
         with np.errstate(all="ignore"):
@@ -156,12 +157,15 @@ def run_program(program, inputs):
         if tensor not in memory:  # what no kernel writes stays conspicuous
             memory[tensor] = np.full(tensor.shape, np.nan if tensor.dtype.kind == "f" else 77, tensor.dtype)
         memory[tensor].put(np.broadcast_to(scope.index(kernel.out.offset), kernel.shape), stored)
-    return [memory[tensor] for tensor in program.outputs]
+    return [memory[y].view(np.complex64)[..., 0] if y in pairs else memory[y] for y in program.outputs]
 
 
 def lowered(model, policy=None):
     """The program for all that constant folding leaves of a model, and the graph that it is made from."""
-    graph = specialize(model.graphs[0], [x.shape for x in model.graphs[0].inputs]).graph
+    specialized = specialize(model.graphs[0], [x.shape for x in model.graphs[0].inputs])
+    if specialized.blocked:
+        raise UnsupportedError("a shape depends on data")
+    graph = specialized.graph
     computed = type(graph)(graph.inputs, [y for y in graph.outputs if y.data is None], graph.operations)
     return lower(computed, policy or FusionPolicy()), graph
 

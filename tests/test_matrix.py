@@ -14,26 +14,31 @@ CASES = all_cases()
 CORE, REST = ([case for case in CASES if case.lowered and case.core == core] for core in (True, False))
 GROUPS = sorted({case.group for case in CASES})
 # Where LiteRT gives no answer to compare with. test_operators.py checks these against their definitions.
-NO_ORACLE = re.compile(r"Erf")
+NO_ORACLE = re.compile(
+    "Erf|DENSIFY|LOCAL_RESPONSE_NORMALIZATION|RMS_NORM|INSTANCE_NORM|FusedBatchNormV3|ROPE|Max.*ooling.*|AddV2|All"
+    "|StatelessRandomUniform|STABLEHLO_(OR|CONVOLUTION)|BatchMatMulV2|BroadcastTo|MatrixBandPart|Einsum"
+)
+NOT_IN_REFERENCE = re.compile(r"Convolution2DTransposeBias|aeq\.|SEGMENT_SUM|STABLEHLO_(AND|SHIFT_LEFT)")
 # LiteRT quantizes the activations of these, where we keep them as they are.
-DYNAMIC_RANGE = {"hybrid"}
+DYNAMIC_RANGE = {"hybrid", "int4"}
 
 
 def problems(results):
     return "\n".join(f"{r.case}: {r.status}: {r.detail}" for r in results if r.status != "passed")
 
 
-def litert_with_custom_ops(model, inputs):
-    has_custom = any(operation.op.custom for operation in model.graphs[0].operations)
-    return litert(model, inputs, "BUILTIN" if has_custom else "BUILTIN_REF")
+def any_litert(model, inputs):
+    """Some operators are only among LiteRT's default kernels."""
+    names = [operation.op.name for operation in model.graphs[0].operations]
+    return litert(model, inputs, "BUILTIN" if any(map(NOT_IN_REFERENCE.match, names)) else "BUILTIN_REF")
 
 
 @pytest.mark.parametrize("group", [group for group in GROUPS if not NO_ORACLE.fullmatch(group)])
 def test_cpu_matches_litert(group):
-    for case in (case for case in CASES if case.group == group and not NO_ORACLE.fullmatch(str(case))):
+    for case in (case for case in CASES if case.group == group):
         model, inputs = case.build()
         outputs = onert_py.Session(model, backends="cpu").run(inputs)
-        for got, wanted in zip(outputs, litert_with_custom_ops(model, inputs), strict=True):
+        for got, wanted in zip(outputs, any_litert(model, inputs), strict=True):
             assert not difference(got, wanted, 3e-2 if case.kind in DYNAMIC_RANGE else 1e-4), str(case)
 
 

@@ -38,7 +38,8 @@ from onert_py.lowering.forms import Contract, Depthwise, Kernel, Tensor
 from onert_py.lowering.fusion import FusionPolicy
 from onert_py.lowering.program import Program, lower
 
-POLICY = FusionPolicy(launch_cost=200)
+# Run-time weights are packed by a kernel that can read anything.
+POLICY = FusionPolicy(200, lambda kernel, view: view.tensor is not None or view is kernel.weights)
 BATCH_CHARACTERS = 100_000
 LARGEST_COMPARED = 1 << 20  # bytes
 

@@ -13,6 +13,7 @@ from onert_py.lowering.build import (
     reshape,
     transpose,
 )
+from onert_py.lowering.complex import Complex
 from onert_py.lowering.expr import (
     BOOL,
     FLOAT32,

@@ -80,11 +80,12 @@ class _Fusion:
 
         # Facts about the unfused program, which stand in for the fusion that is still to come upstream.
         uses: dict[Tensor, int] = defaultdict(int, dict.fromkeys(outputs, 1))
-        for tensor in tensors:
-            for read in tensor.kernel.reads:
+        for tensor in reversed(tensors):
+            for read in tensor.kernel.reads if uses[tensor] else ():
                 uses[read] += 1
         self.epilogues: set[Tensor] = set()  # tensors that a template can store directly
         self.row_values: set[Tensor] = set()  # a reduction's results, and elementwise functions of them
+        self.normalized: set[Tensor] = set()  # whole rows that a reduction's kernel can store, as a softmax does
         for tensor in tensors:
             kernel = tensor.kernel
             in_order = [expr.attr.tensor for expr in kernel.nodes if reads_in_order(expr, kernel.axes)]
@@ -93,6 +94,11 @@ class _Fusion:
                 self.epilogues.add(tensor)
             elif isinstance(kernel, Reduce) or not self.row_values.isdisjoint(in_order):
                 self.row_values.add(tensor)
+            elif isinstance(kernel, Map) and (
+                any(read in self.normalized and uses[read] == 1 for read in in_order)
+                or any(self._shares_rows(kernel, read) for read in self.row_values.intersection(kernel.reads))
+            ):
+                self.normalized.add(tensor)
         self.uses = uses
 
     def run(self) -> list[Kernel]:
@@ -185,7 +191,11 @@ class _Fusion:
         value = tensor.kernel.value
         if value.op == "load" and not value.operands:  # a view
             return True
+        if all(read.data is not None for read in tensor.kernel.reads) and all(r.views for r in readers):
+            return True  # weights that are being widened, which the template would copy once more
         in_template = any(_loads(view.value, tensor) for reader in readers for view in reader.views)
+        if in_template and tensor in self.normalized:  # that would leave each of its reductions a kernel
+            return False
         evaluations = sum(self._evaluations(reader, tensor) for reader in readers)
         if tensor in self.epilogues:  # storing it takes no kernel of its own
             return evaluations <= tensor.size and not in_template
@@ -206,7 +216,7 @@ class _Fusion:
         return total
 
     @staticmethod
-    def _shares_rows(reader: Kernel, tensor: Defined) -> bool:
+    def _shares_rows(reader: Kernel, tensor: Tensor) -> bool:
         """Whether the reader needs one element of `tensor` per row, so that it can compute that once, up front."""
         if isinstance(reader, Template):
             return False

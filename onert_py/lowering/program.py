@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,10 +12,12 @@ from onert_py.errors import UnsupportedError
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import Operand
 from onert_py.lowering.build import Defined, define
-from onert_py.lowering.expr import walk
+from onert_py.lowering.complex import COMPLEX64, Complex
+from onert_py.lowering.expr import FLOAT32, walk
 from onert_py.lowering.foreign import Foreign
 from onert_py.lowering.forms import Kernel, Tensor
 from onert_py.lowering.fusion import FusionPolicy, fuse
+from onert_py.lowering.ordering import in_storage_order
 from onert_py.lowering.siblings import join_siblings
 
 STORAGE_TYPES = frozenset(np.dtype(name) for name in ("float32", "int8", "uint8", "int16", "int32", "int64", "bool"))
@@ -27,6 +30,7 @@ class Program:
     inputs: list[Tensor]
     outputs: list[Tensor]
     kernels: list[Kernel]
+    complex_edges: frozenset[Tensor] = frozenset()  # these are float32, with a last axis for the two parts
 
     @cached_property
     def faults(self) -> list[str]:
@@ -46,18 +50,37 @@ class Program:
 
 
 def _stored(operand: Operand) -> Tensor:
-    return Tensor(operand.shape, operand.dtype, operand.data)
+    if operand.dtype != COMPLEX64:
+        return Tensor(operand.shape, operand.dtype, operand.data)
+    if operand.data is not None:
+        return Complex.from_array(operand.data)
+    return Complex.from_pairs(Tensor((*operand.shape, 2), FLOAT32))
+
+
+def _lower_parts(operation: Operation, inputs: list[Tensor | None]) -> list[Tensor]:
+    def real(operand: Any) -> Any:
+        return replace(operand, dtype=FLOAT32, data=None) if operand and operand.dtype == COMPLEX64 else operand
+
+    node = replace(operation, inputs=list(map(real, operation.inputs)), outputs=list(map(real, operation.outputs)))
+    parts = (node.op.lower(node, *(x.parts[k] if isinstance(x, Complex) else x for x in inputs)) for k in (0, 1))
+    return list(map(Complex.of, *(part if isinstance(part, list) else [part] for part in parts)))
 
 
 def _lower(operation: Operation, tensors: dict[Operand, Tensor]) -> list[Tensor]:
-    for operand in (*operation.inputs, *operation.outputs):
-        if operand is not None and operand.data is None:
-            if operand.dtype not in STORAGE_TYPES:
+    operands = list(filter(None, (*operation.inputs, *operation.outputs)))
+    for operand in operands:
+        if operand.data is None:
+            if operand.dtype not in STORAGE_TYPES and operand.dtype != COMPLEX64:
                 raise UnsupportedError(f"generated code has no {operand.dtype} tensors")
             if operand.size == 0:
                 raise UnsupportedError("generated code has no empty tensors")
     inputs = [operand and (tensors.get(operand) or _stored(operand)) for operand in operation.inputs]
-    results = operation.op.lower(operation, *inputs)
+    if all(operand.dtype != COMPLEX64 for operand in operands):
+        results = operation.op.lower(operation, *inputs)
+    elif operation.op.partwise:
+        results = _lower_parts(operation, inputs)
+    else:
+        results = operation.op.lower_complex(operation, *inputs)
     return results if isinstance(results, list) else [results]
 
 
@@ -75,10 +98,12 @@ def why_not_lowered(operation: Operation, dialect: str | None = None) -> str | N
 
 def lower(graph: Graph, policy: FusionPolicy) -> Program:
     tensors = {operand: _stored(operand) for operand in graph.inputs}
-    inputs = list(tensors.values())
+    inputs = [x.source if isinstance(x, Complex) and x.source else x for x in tensors.values()]
     defined: dict[Defined, None] = {}  # in an order in which they can be computed
 
     def collect(tensor: Tensor, operations: tuple[int, ...]) -> None:
+        for part in tensor.parts if isinstance(tensor, Complex) else ():
+            collect(part, operations)
         if isinstance(tensor, Defined) and tensor not in defined:
             for read in tensor.kernel.reads:
                 collect(read, operations)
@@ -94,11 +119,16 @@ def lower(graph: Graph, policy: FusionPolicy) -> Program:
     outputs: list[Tensor] = []
     for operand in graph.outputs:
         tensor = tensors[operand]
+        if isinstance(tensor, Complex):
+            tensor = tensor.pairs()
+            collect(tensor, ())
         if not isinstance(tensor, Defined) or tensor in outputs:  # an operation that changes nothing
             tensor = define(tensor.shape, tensor.dtype, tensor.__getitem__)
             collect(tensor, ())
         outputs.append(tensor)
-    kernels = fuse(list(defined), outputs, policy)
-    if policy.joins_siblings and len(joined := join_siblings(list(defined))) > len(defined):
+    ordered = in_storage_order(list(defined))
+    kernels = fuse(ordered, outputs, policy)
+    if policy.joins_siblings and len(joined := join_siblings(ordered)) > len(ordered):
         kernels = min(kernels, fuse(joined, outputs, policy), key=len)  # joining can cost the siblings their epilogues
-    return Program(inputs, outputs, kernels)
+    edges = zip([*inputs, *outputs], [*graph.inputs, *graph.outputs])
+    return Program(inputs, outputs, kernels, frozenset(tensor for tensor, x in edges if x.dtype == COMPLEX64))

@@ -35,14 +35,20 @@ class Op:
     arity: ClassVar[tuple[int, int | None]] = (1, 1)  # required inputs, most inputs (None: any number)
     reads_only_shapes: ClassVar[bool] = False  # so it folds even when its inputs are not constant
     foldable: ClassVar[bool] = True  # False where equal inputs may give different results
+    lists_absent_inputs: ClassVar[bool] = True  # False where LiteRT wants those at the end left out of a file
+    partwise: ClassVar[bool] = False  # whether `lower` serves the real and imaginary parts of complex tensors alike
     onert_family: ClassVar[tuple[str, ...]] = ()  # the merged name that onert has for it since 2020
 
     def infer(self, *inputs: Any) -> Shape | list[Shape]:
         """The output shape, or a list for several outputs. Raises ModelError for operands that do not fit."""
         raise NotImplementedError
 
-    def result_dtype(self, *inputs: Any) -> np.dtype | None:
-        """The type that the outputs must have; None where the model chooses it."""
+    def output_shapes(self, node: Operation) -> Shape | list[Shape]:
+        """`infer`, for an operator whose shapes also depend on what the model says of its outputs."""
+        return self.infer(*node.inputs)
+
+    def result_dtype(self, *inputs: Any) -> np.dtype | list[np.dtype | None] | None:
+        """The type that the outputs must have, or a list with one for each; None where the model chooses it."""
         return inputs[0].dtype
 
     def check(self, node: Operation) -> None:
@@ -55,6 +61,10 @@ class Op:
     def lower(self, node: Operation, *inputs: Any) -> Tensor | list[Tensor]:
         """The outputs as forms over the input tensors. Raises UnsupportedError where there is no lowering."""
         raise UnsupportedError("it has only a NumPy computation")
+
+    def lower_complex(self, node: Operation, *inputs: Any) -> Tensor:
+        """`lower`, where an operand is complex and the operator is not `partwise`."""
+        raise UnsupportedError("generated code does not do this with complex tensors")
 
     @classmethod
     def from_custom_options(cls, raw: bytes) -> Op:

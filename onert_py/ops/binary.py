@@ -16,6 +16,7 @@ from onert_py.ir.operand import Operand, Shape
 from onert_py.lowering import (
     FLOAT32,
     INT32,
+    Complex,
     Expr,
     QuantizedAdd,
     Tensor,
@@ -83,6 +84,7 @@ class Binary(Op):
 
     def check(self, node: Operation) -> None:
         bounds_of(self.activation)
+        require(self.activation == "NONE" or node.output.dtype.kind != "c", "complex numbers have no activation")
         self._rule(node)
 
     def reference(self, node: Operation) -> Computation:
@@ -121,6 +123,7 @@ def _common_scale(a: Operand, b: Operand) -> tuple[float, Multiplier, Multiplier
 @register("ADD", "AddOptions")
 @dataclass(frozen=True)
 class Add(Arithmetic):
+    partwise = True
     function, primitive = np.add, "add"
     pot_scale_int16: bool = True
 
@@ -159,6 +162,13 @@ class Mul(Arithmetic):
     def quantized(self, a: Operand, b: Operand, out: Operand) -> IntegerRule:
         finish = Requantizer(a.scale * b.scale / out.scale, out, bounds_of(self.activation))
         return lambda x, y: finish((x - a.zero_point) * (y - b.zero_point))
+
+    def lower_complex(self, node: Operation, a: Complex, b: Complex) -> Tensor:
+        def part(combine: Callable[..., Expr]) -> Tensor:
+            factors = (*a.parts, *b.parts)
+            return define(node.output.shape, FLOAT32, lambda at: combine(*(broadcast_load(x, at) for x in factors)))
+
+        return Complex.of(part(lambda p, q, r, s: p * r - q * s), part(lambda p, q, r, s: p * s + q * r))
 
 
 def _nonzero(divisor: Any) -> Any:

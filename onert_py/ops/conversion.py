@@ -13,6 +13,7 @@ from onert_py.ir.operand import Operand, Shape
 from onert_py.lowering import (
     FLOAT32,
     INT32,
+    Complex,
     Expr,
     Tensor,
     apply,
@@ -20,6 +21,7 @@ from onert_py.lowering import (
     broadcast_load,
     cast,
     clamp,
+    const,
     constant,
     define,
     maximum,
@@ -29,8 +31,8 @@ from onert_py.lowering import (
 from onert_py.lowering.expr import value_type
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.checks import BOOLS, COMPLEX, FLOATS, QUANTIZED, REALS, require, require_type
-from onert_py.ops.products import dequantized
 from onert_py.ops.scaling import Requantizer, dequantize, limits, parameters, require_quantized, round_away
+from onert_py.ops.stored import dequantized
 from onert_py.ops.tables import levels, through
 from onert_py.ops.unary import Unary
 
@@ -166,6 +168,12 @@ class Cast(Conversion):
 
         return define(x.shape, dtype, element)
 
+    def lower_complex(self, node: Operation, x: Tensor) -> Tensor:
+        if isinstance(x, Complex):
+            return x if node.output.dtype == x.dtype else self.lower(node, x.parts[0])
+        real = define(x.shape, FLOAT32, lambda at: cast(x[at], FLOAT32))
+        return Complex.of(real, define(x.shape, FLOAT32, lambda at: const(0, FLOAT32)))
+
 
 @register("BITCAST", "BitcastOptions")
 class Bitcast(Op):
@@ -177,8 +185,19 @@ class Bitcast(Op):
         require_type(x, REALS)
         return x.shape
 
+    def output_shapes(self, node: Operation) -> Shape:
+        x = node.operands[0]
+        shape, size = self.infer(x), node.outputs[0].dtype.itemsize if node.outputs else 1
+        if x.dtype.itemsize >= size:
+            return shape if x.dtype.itemsize == size else (*shape, x.dtype.itemsize // size)
+        require(shape[-1:] == (size // x.dtype.itemsize,), f"the last axis of {x} does not make one element")
+        return shape[:-1]
+
     def result_dtype(self, x: Operand) -> None:
         return None
+
+    def check(self, node: Operation) -> None:
+        require_type(node.output, REALS)
 
     def reference(self, node: Operation) -> Computation:
         out = node.output

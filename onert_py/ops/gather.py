@@ -18,10 +18,8 @@ from onert_py.lowering import (
     Index,
     Tensor,
     as_index,
-    broadcast_load,
     cast,
     checked_index,
-    constant,
     define,
     index_value,
     select,
@@ -39,7 +37,8 @@ from onert_py.ops.checks import (
     sizes,
 )
 from onert_py.ops.reduction import replaced
-from onert_py.ops.scaling import parameters
+from onert_py.ops.scaling import parameters, real_values
+from onert_py.ops.stored import Stored, dequantized
 
 
 class Indexing(Op):
@@ -62,11 +61,35 @@ class Indexing(Op):
         return checked_index(position, extent, self.fault)
 
 
+def _rows(operand: Operand, table: np.ndarray, ids: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """For a float type, only the rows that are asked for are dequantized."""
+    if operand.quantization is None or dtype == operand.dtype:
+        return table[ids].astype(dtype, copy=False)
+    block, columns = operand.quantization.block, parameters(operand)
+    if block:
+        scales, zero_points = (column.reshape(len(table), -1)[ids].reshape(-1, 1) for column in columns)
+    else:
+        scales, zero_points = (column[ids] if column.shape[:1] > (1,) else column for column in columns)
+    return real_values(table[ids], scales, zero_points, block).astype(dtype, copy=False)
+
+
+def _readable(operand: Operand, table: Tensor, dtype: np.dtype) -> Tensor | Stored:
+    """What gives the table's values in this type."""
+    if dtype == operand.dtype or table.size == 0:
+        return table
+    return dequantized(operand, table) if operand.dtype in FLOATS else Stored(operand, table)
+
+
 @register("GATHER", "GatherOptions")
 @dataclass(frozen=True)
 class Gather(Indexing):
+    partwise = True
     axis: int = 0
     batch_dims: int = 0
+    dequantizes: bool = False  # no option of the schema: passes/weights.py sets it
+
+    def result_dtype(self, x: Operand, ids: Operand) -> np.dtype:
+        return FLOAT32 if self.dequantizes or (x.quantization and x.quantization.block) else x.dtype
 
     def _axes(self, x: Operand, ids: Operand) -> tuple[int, int]:
         axis, batch = axis_of(self.axis, x.rank), self.batch_dims + ids.rank * (self.batch_dims < 0)
@@ -84,6 +107,8 @@ class Gather(Indexing):
 
         def compute(x: np.ndarray, ids: np.ndarray) -> np.ndarray:
             self.verified(ids, x.shape[axis])
+            if node.output.dtype != x.dtype:
+                return _rows(node.operands[0], x, ids.ravel(), FLOAT32).reshape(shape)
             if batch == 0:
                 return x.take(ids.ravel(), axis).reshape(shape)
             parts = (x.shape[:batch], x.shape[batch:axis], x.shape[axis : axis + 1], x.shape[axis + 1 :])
@@ -96,16 +121,18 @@ class Gather(Indexing):
 
     def lower(self, node: Operation, x: Tensor, ids: Tensor) -> Tensor:
         axis, batch = self._axes(*node.operands)
-        stop = axis + ids.rank - batch
+        stop, table = axis + ids.rank - batch, _readable(node.operands[0], x, node.output.dtype)
 
         def element(at: At) -> Expr:
-            return x[*at[:axis], self.index(ids[at[:batch] + at[axis:stop]], x.shape[axis]), *at[stop:]]
+            return table[*at[:axis], self.index(ids[at[:batch] + at[axis:stop]], x.shape[axis]), *at[stop:]]
 
-        return define(node.output.shape, x.dtype, element)
+        return define(node.output.shape, node.output.dtype, element)
 
 
 @register("GATHER_ND", "GatherNdOptions")
 class GatherNd(Indexing):
+    partwise = True
+
     def infer(self, x: Operand, ids: Operand) -> Shape:
         require_type(ids, INDICES)
         require(x.rank and ids.rank and ids.shape[-1] <= x.rank, f"{ids} does not hold positions in {x}")
@@ -131,8 +158,6 @@ class GatherNd(Indexing):
 
 @register("EMBEDDING_LOOKUP")
 class EmbeddingLookup(Indexing):
-    """With a float output, only the rows that are asked for are dequantized."""
-
     def infer(self, ids: Operand, table: Operand) -> Shape:
         require_rank(ids, 1)
         require_type(ids, INDICES)
@@ -147,39 +172,13 @@ class EmbeddingLookup(Indexing):
         if out.dtype not in FLOATS or (table.quantization is None and table.dtype not in FLOATS):
             require_same_type(table, out)
 
-    @staticmethod
-    def _parameters(node: Operation) -> list[np.ndarray]:
-        """The scales and zero points in the table's rank, or nothing if rows are only copied."""
-        table = node.operands[1]
-        if table.dtype in FLOATS or node.output.dtype == table.dtype:
-            return []
-        return [np.array(values, ndmin=table.rank) for values in parameters(table)]
-
     def reference(self, node: Operation) -> Computation:
-        columns, dtype = self._parameters(node), node.output.dtype
-
-        def compute(ids: np.ndarray, table: np.ndarray) -> np.ndarray:
-            rows = table[self.verified(ids, len(table))]
-            if columns:
-                scales, zero_points = (column[ids] if len(column) > 1 else column for column in columns)
-                rows = (rows - zero_points).astype(np.float32) * scales
-            return rows.astype(dtype, copy=False)
-
-        return compute
+        source, dtype = node.operands[1], node.output.dtype
+        return lambda ids, table: _rows(source, table, self.verified(ids, len(table)), dtype)
 
     def lower(self, node: Operation, ids: Tensor, table: Tensor) -> Tensor:
-        columns = [constant(column) for column in self._parameters(node)]
-        if table.data is not None and table.dtype in FLOATS:
-            table = constant(table.data.astype(FLOAT32, copy=False))
-
-        def element(at: At) -> Expr:
-            source = (self.index(ids[at[0]], table.shape[0]), *at[1:])
-            if not columns:
-                return table[source]
-            scale, zero_point = (broadcast_load(column, source) for column in columns)
-            return cast(table[source] - zero_point, FLOAT32) * scale
-
-        return define(node.output.shape, node.output.dtype, element)
+        rows, out = _readable(node.operands[1], table, node.output.dtype), node.output
+        return define(out.shape, out.dtype, lambda at: rows[self.index(ids[at[0]], table.shape[0]), *at[1:]])
 
 
 @register("REVERSE_SEQUENCE", "ReverseSequenceOptions")

@@ -22,6 +22,7 @@ MOST_PARTS = 2**16
 @register("CONCATENATION", "ConcatenationOptions")
 @dataclass(frozen=True)
 class Concat(Op):
+    partwise = True
     arity = (1, None)
     axis: int = 0
     fused_activation_function: str = "NONE"
@@ -82,6 +83,7 @@ class Concat(Op):
 @register("PACK", "PackOptions")
 @dataclass(frozen=True)
 class Pack(Op):
+    partwise = True
     arity = (1, None)
     values_count: int = 0
     axis: int = 0
@@ -107,6 +109,8 @@ class Pack(Op):
 
 
 class Splitting(Op):
+    partwise = True
+
     def cuts(self, *inputs: Operand) -> tuple[int, int, list[int]]:
         """Which input is split, along which axis, into which sizes."""
         raise NotImplementedError

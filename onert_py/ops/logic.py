@@ -84,6 +84,7 @@ class LogicalOr(Binary):
 
 @register("SELECT_V2", "SelectV2Options", onert=["Select"])
 class SelectV2(Op):
+    partwise = True
     arity = (3, 3)
 
     def aligned(self, condition: Operand, a: Operand, b: Operand) -> Shape:

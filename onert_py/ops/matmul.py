@@ -8,11 +8,14 @@ from dataclasses import dataclass
 from onert_py.errors import UnsupportedError
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
-from onert_py.lowering import Tensor, Window, broadcast_load, define, reshape, transpose
+from onert_py.lowering import At, Expr, Tensor, Window, broadcast_load, define, reshape, transpose
 from onert_py.ops.base import Computation, register
 from onert_py.ops.checks import broadcast, require, require_rank
 from onert_py.ops.products import INT16, Products, Weighted
-from onert_py.ops.scaling import RealRequantizer, Requantizer, WideRequantizer
+from onert_py.ops.scaling import RealRequantizer, Requantizer, WideRequantizer, activate
+from onert_py.ops.stored import Stored, dequantized
+
+FEW_ROWS, FEWEST_STREAMED_WEIGHTS = 4, 1 << 15
 
 
 @register("FULLY_CONNECTED", "FullyConnectedOptions")
@@ -50,9 +53,22 @@ class FullyConnected(Weighted):
     def lower(self, node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         products, (units, depth) = self.products(node), weights.shape
         rows = x.size // depth
+        if products.has_stored_weights and rows <= FEW_ROWS and weights.size >= FEWEST_STREAMED_WEIGHTS:
+            return reshape(self._streamed(products, reshape(x, (rows, depth)), weights, bias), node.output.shape)
         weights = reshape(products.operand(weights), (1, units, 1, 1, depth))
         sums = products.lower(reshape(x, (1, 1, rows, depth)), weights, bias, Window(), (1, 1, rows, units))
         return reshape(sums, node.output.shape)
+
+    def _streamed(self, products: Products, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
+        """Memory limits a product with few rows, so each weight is widened only as it is used."""
+        stored = Stored(products.weights, weights)
+        offsets = products.bias and bias and reshape(dequantized(products.bias, bias), (stored.rows,))
+
+        def element(at: At) -> Expr:
+            total = stored.dot(at[0], lambda k: x[at[1], k])
+            return activate(total + offsets[at[0]] if offsets else total, self.fused_activation_function)
+
+        return transpose(define((stored.rows, x.shape[0]), x.dtype, element), (1, 0))
 
 
 def _swapped(tensor: Tensor) -> Tensor:

@@ -21,6 +21,8 @@ from onert_py.ops.slicing import strided
 class Shuffle(Op):
     """The input is seen in some shape, transposed, and seen in the output's shape."""
 
+    partwise = True
+
     def plan(self, *inputs: Any) -> tuple[Shape, Shape, Shape]:
         """The first shape, the order of its axes, and the last shape."""
         raise NotImplementedError
@@ -130,6 +132,7 @@ class BatchToSpaceND(Shuffle):
 
 @register("TILE", "TileOptions")
 class Tile(Op):
+    partwise = True
     arity = (2, 2)
 
     def infer(self, x: Operand, multiples: Operand) -> Shape:

@@ -32,6 +32,7 @@ def padded(x: np.ndarray, widths: Widths, fill: object) -> np.ndarray:
 
 @register("PAD", "PadOptions")
 class Pad(Op):
+    partwise = True
     arity = (2, 3)
 
     def infer(self, x: Operand, widths: Operand, fill: Operand | None = None) -> Shape:

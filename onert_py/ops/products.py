@@ -20,7 +20,6 @@ from onert_py.lowering import (
     Index,
     Tensor,
     Window,
-    broadcast_load,
     cast,
     constant,
     contract,
@@ -38,29 +37,23 @@ from onert_py.ops.scaling import (
     activate,
     bounds_of,
     dequantize,
-    parameters,
     require_quantized,
 )
+from onert_py.ops.stored import Stored, dequantized
 
+# Quantized weights of a float layer are widened in advance if they are fewer than this, and else in each run.
+FEWEST_STORED_WEIGHTS = 1 << 18
 INT16 = np.dtype("int16")
 _WEIGHT_TYPES = {"uint8": dtypes("uint8"), "int8": dtypes("int8"), "int16": dtypes("int8 int16")}
 Arrange = Callable[[np.ndarray], np.ndarray]
 
 
-def dequantized(operand: Operand, tensor: Tensor) -> Tensor:
-    """The tensor of this operand, as float32."""
-    if tensor.dtype == FLOAT32:
-        return tensor
-    if tensor.data is not None:
-        return constant(dequantize(operand, tensor.data))
-    if operand.quantization is None:
-        return define(tensor.shape, FLOAT32, lambda at: cast(tensor[at], FLOAT32))
-    scales, zero_points = map(constant, parameters(operand))
-    return define(
-        tensor.shape,
-        FLOAT32,
-        lambda at: cast(tensor[at] - broadcast_load(zero_points, at), FLOAT32) * broadcast_load(scales, at),
-    )
+def times_matrix(x: Tensor, matrix: np.ndarray) -> Tensor:
+    """`x @ matrix`, in float32."""
+    (depth, columns), rows = matrix.shape, x.size // x.shape[-1]
+    weights = constant(matrix.T.astype(FLOAT32).reshape(1, columns, 1, 1, depth))
+    sums = contract(reshape(x, (1, 1, rows, depth)), weights, Window(), (1, 1, rows, columns), FLOAT32, lambda s, _: s)
+    return reshape(sums, (*x.shape[:-1], columns))
 
 
 @dataclass(frozen=True)
@@ -78,6 +71,11 @@ class Products:
     @property
     def is_float(self) -> bool:
         return self.x.dtype in FLOATS
+
+    @property
+    def has_stored_weights(self) -> bool:
+        """Whether quantized constants stand for real weights."""
+        return self.is_float and self.weights.quantization is not None and self.weights.data is not None
 
     @property
     def zero_points(self) -> tuple[int, int]:
@@ -99,6 +97,7 @@ class Products:
             raise ModelError(f"{weights} must be quantized")
         if self.is_float:
             return
+        require(not quantization.block, f"{weights} is quantized in blocks, which needs a float input")
         if quantization.per_channel:
             zero_points = quantization.zero_points
             require(quantization.axis == self.channel_axis, f"{weights} must be quantized along its output channels")
@@ -157,7 +156,11 @@ class Products:
 
     def operand(self, weights: Tensor) -> Tensor:
         """The weights as `lower` takes them, but for their arrangement."""
-        return dequantized(self.weights, weights) if self.is_float else weights
+        if not self.is_float:
+            return weights
+        if self.has_stored_weights and weights.size >= FEWEST_STORED_WEIGHTS:
+            return define(weights.shape, FLOAT32, Stored(self.weights, weights, self.channel_axis == 0).__getitem__)
+        return dequantized(self.weights, weights)
 
     def lower(
         self, source: Tensor, weights: Tensor, bias: Tensor | None, window: Window, shape: Shape, groups: int = 1

@@ -25,6 +25,7 @@ from onert_py.lowering import (
     define,
     index_value,
     nonnegative,
+    pad,
     reduce,
     reshape,
     select,
@@ -32,8 +33,9 @@ from onert_py.lowering import (
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.checks import BOOLS, FLOATS, REALS, axis_of, index_type, integers, require, require_type
 from onert_py.ops.scaling import Requantizer, WideRequantizer, is_quantized, limits, require_quantized
+from onert_py.ops.slicing import strided
 
-_JOINS: dict[str, np.ufunc] = {
+JOINS: dict[str, np.ufunc] = {
     "add": np.add,
     "mul": np.multiply,
     "max": np.fmax,
@@ -92,7 +94,7 @@ class Reduction(Op):
             start["initial"] = ((-math.inf, math.inf) if out.dtype in FLOATS else limits(out.dtype))[self.kind == "min"]
 
         def compute(x: np.ndarray, _: np.ndarray) -> np.ndarray:
-            total = np.reshape(_JOINS[self.kind].reduce(x, axes, self.sum_type(source), **start), -1)
+            total = np.reshape(JOINS[self.kind].reduce(x, axes, self.sum_type(source), **start), -1)
             return self.finish(source, out, total, count).astype(out.dtype, copy=False).reshape(out.shape)
 
         return compute
@@ -219,7 +221,7 @@ class ArgMax(Op):
         return index_type(self.output_type)
 
     def reference(self, node: Operation) -> Computation:
-        axis, dtype, join = self.axis(*node.operands), node.output.dtype, _JOINS[self.kind]
+        axis, dtype, join = self.axis(*node.operands), node.output.dtype, JOINS[self.kind]
         return lambda x, _: np.asarray((x == join.reduce(x, axis, keepdims=True)).argmax(axis), dtype)
 
     def lower(self, node: Operation, x: Tensor, _: Tensor) -> Tensor:
@@ -243,7 +245,34 @@ class ArgMin(ArgMax):
     kind = "min"
 
 
-LONGEST_SUMMED_SCAN = 512  # a scan as one sum per element is quadratic
+SCAN_BLOCK = 32  # a scan as one sum per element is quadratic, so a long one goes by blocks
+
+
+def _scanned(x: Tensor, exclusive: bool) -> Tensor:
+    """Running sums along the middle one of three axes."""
+    outer, length, inner = x.shape
+
+    def summed(at: At) -> Expr:
+        def term(i: At) -> Expr:
+            return select(nonnegative(at[1] - i[0] - int(exclusive)), x[at[0], i[0], at[2]], 0)
+
+        return cast(reduce("add", [length], term), x.dtype)
+
+    if length <= 2 * SCAN_BLOCK:
+        return define(x.shape, x.dtype, summed)
+    count = -(-length // SCAN_BLOCK)
+    blocks = reshape(pad(x, [(0, 0), (0, -length % SCAN_BLOCK), (0, 0)], 0), (outer * count, SCAN_BLOCK, inner))
+
+    def total(at: At) -> Expr:
+        return cast(reduce("add", [SCAN_BLOCK], lambda i: blocks[at[0] * count + at[1], i[0], at[2]]), x.dtype)
+
+    within, before = _scanned(blocks, exclusive), _scanned(define((outer, count, inner), x.dtype, total), True)
+
+    def element(at: At) -> Expr:
+        block, step = at[1] // SCAN_BLOCK, at[1] % SCAN_BLOCK
+        return cast(before[at[0], block, at[2]] + within[at[0] * count + block, step, at[2]], x.dtype)
+
+    return define(x.shape, x.dtype, element)
 
 
 @register("CUMSUM", "CumsumOptions")
@@ -270,15 +299,7 @@ class Cumsum(Op):
         return compute
 
     def lower(self, node: Operation, x: Tensor, _: Tensor) -> Tensor:
-        axis, sign = ArgMax.axis(*node.operands), -1 if self.reverse else 1
-        if x.shape[axis] > LONGEST_SUMMED_SCAN:
-            raise UnsupportedError(f"generated code scans at most {LONGEST_SUMMED_SCAN} elements")
-
-        def element(at: At) -> Expr:
-            def term(inner: At) -> Expr:
-                taken = nonnegative((at[axis] - inner[0]) * sign - int(self.exclusive))
-                return select(taken, x[replaced(at, [axis], inner)], 0)
-
-            return cast(reduce("add", [x.shape[axis]], term), x.dtype)
-
-        return define(x.shape, x.dtype, element)
+        axis = ArgMax.axis(*node.operands)
+        shape = (math.prod(x.shape[:axis]), x.shape[axis], math.prod(x.shape[axis + 1 :]))
+        order = [range(n)[:: -1 if self.reverse and k == 1 else 1] for k, n in enumerate(shape)]
+        return reshape(strided(_scanned(strided(reshape(x, shape), order), self.exclusive), order), x.shape)

@@ -83,9 +83,11 @@ def round_away(x: np.ndarray) -> np.ndarray:
 
 
 def parameters(operand: Operand) -> tuple[np.ndarray, np.ndarray]:
-    """Scales and zero points, shaped to broadcast against the operand."""
+    """Scales and zero points, shaped to broadcast against the operand, or against a row per block."""
     quantization = operand.quantization
     assert quantization is not None
+    if quantization.block:
+        return quantization.scales[:, None], quantization.zero_points.astype(np.int32)[:, None]
     shape = [-1 if axis == quantization.axis else 1 for axis in range(operand.rank)] if quantization.per_channel else []
     return quantization.scales.reshape(shape), quantization.zero_points.astype(np.int32).reshape(shape)
 
@@ -93,12 +95,22 @@ def parameters(operand: Operand) -> tuple[np.ndarray, np.ndarray]:
 def dequantize(operand: Operand, values: np.ndarray) -> np.ndarray:
     if operand.quantization is None:
         return values.astype(np.float32, copy=False)
-    scales, zero_points = parameters(operand)
-    real = values.astype(np.float32)
+    return real_values(values, *parameters(operand), operand.quantization.block)
+
+
+def without_blocks(operand: Operand) -> Operand:
+    """A blockwise constant as float32. Any other operand as it is."""
+    if not (operand.quantization and operand.quantization.block and operand.data is not None):
+        return operand
+    return Operand(operand.name, np.dtype(np.float32), operand.shape, data=dequantize(operand, operand.data))
+
+
+def real_values(values: np.ndarray, scales: np.ndarray, zero_points: np.ndarray, block: int = 0) -> np.ndarray:
+    real = (values.reshape(-1, block) if block else values).astype(np.float32)
     if zero_points.any():
         real -= zero_points
     real *= scales
-    return real
+    return real.reshape(values.shape)
 
 
 def quantized_bounds(out: Operand, bounds: Bounds) -> tuple[int, int]:

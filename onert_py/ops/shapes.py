@@ -32,6 +32,8 @@ from onert_py.ops.scaling import zero_of
 class Reshaping(Op):
     """The same elements in the same order."""
 
+    partwise = True
+
     def reference(self, node: Operation) -> Computation:
         shape = node.output.shape
         return lambda x, *_: x.reshape(shape)
@@ -163,6 +165,7 @@ class ZerosLike(Op):
 
 @register("BROADCAST_TO", "BroadcastToOptions")
 class BroadcastTo(Op):
+    partwise = True
     arity = (2, 2)
 
     def infer(self, x: Operand, shape: Operand) -> Shape:

@@ -39,6 +39,7 @@ def strided(x: Tensor, ranges: Sequence[range]) -> Tensor:
 class Slice(Op):
     """The start may be run-time data."""
 
+    partwise = True
     arity = (3, 3)
 
     def infer(self, x: Operand, begin: Operand, size: Operand) -> Shape:
@@ -73,6 +74,7 @@ class Slice(Op):
 class StridedSlice(Op):
     """NumPy's basic indexing. A single position, whose axis is dropped, may be run-time data."""
 
+    partwise = True
     arity = (4, 4)
     begin_mask: int = 0
     end_mask: int = 0
@@ -150,6 +152,7 @@ class StridedSlice(Op):
 
 @register("REVERSE_V2", "ReverseV2Options")
 class Reverse(Op):
+    partwise = True
     arity = (2, 2)
 
     @staticmethod

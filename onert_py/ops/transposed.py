@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import math
-import struct
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 
@@ -15,10 +14,11 @@ from onert_py.lowering import Tensor, Window, define, pad, reshape, transpose
 from onert_py.lowering.forms import constant
 from onert_py.ops.base import Computation, register
 from onert_py.ops.checks import require, require_rank, sizes
+from onert_py.ops.custom import StructOptions
 from onert_py.ops.padding import padded
 from onert_py.ops.products import Products, Weighted, convolution_products
 from onert_py.ops.slicing import strided
-from onert_py.ops.windows import PADDINGS, Sliding
+from onert_py.ops.windows import Sliding
 
 
 def scatter_taps(sliding: Sliding, x: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -115,19 +115,10 @@ class TransposeConv(Transposed):
 
 
 @register("Convolution2DTransposeBias", custom=True)
-class TransposeConvBias(Transposed):
-    """MediaPipe's. Its options are the first fields of LiteRT's C structure."""
+class TransposeConvBias(StructOptions, Transposed):
+    """MediaPipe's."""
 
-    arity = (3, 3)
-
-    @classmethod
-    def from_custom_options(cls, raw: bytes) -> Self:
-        require(len(raw) >= 12, "its options are cut short")
-        padding, stride_w, stride_h = struct.unpack_from("<3i", raw)
-        return cls(PADDINGS.get(padding, str(padding)), stride_w, stride_h)
-
-    def custom_options(self) -> bytes:
-        return struct.pack("<3i", 1 if self.padding == "SAME" else 2, self.stride_w, self.stride_h)
+    arity, members = (3, 3), ("padding", "stride_w", "stride_h")
 
     def products(self, node: Operation) -> Products:
         return convolution_products(node, *node.operands)

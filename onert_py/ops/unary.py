@@ -9,7 +9,7 @@ import numpy as np
 
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
-from onert_py.lowering import Expr, Tensor, apply, cast, define
+from onert_py.lowering import FLOAT32, At, Complex, Expr, Tensor, apply, cast, const, define, select
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.checks import BOOLS, COMPLEX, FLOATS, QUANTIZED, REALS, require_type
 from onert_py.ops.fixed_point import inverse_sqrt, multiply, shift_right
@@ -206,14 +206,30 @@ class ComplexPart(Unary):
 class ComplexAbs(ComplexPart):
     function = np.abs
 
+    def lower_complex(self, node: Operation, x: Complex) -> Tensor:
+        def element(at: At) -> Expr:
+            a, b = (abs(part[at]) for part in x.parts)
+            # Scaling by a power of two keeps the squares in range.
+            size = a + b
+            gain = select(size > 2.0**60, const(2.0**-70, FLOAT32), select(size < 2.0**-60, const(2.0**90, FLOAT32), 1))
+            return apply("sqrt", (a * gain) * (a * gain) + (b * gain) * (b * gain)) / gain
+
+        return define(x.shape, FLOAT32, element)
+
 
 @register("REAL")
 class Real(ComplexPart):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return x.real
 
+    def lower_complex(self, node: Operation, x: Complex) -> Tensor:
+        return x.parts[0]
+
 
 @register("IMAG")
 class Imag(ComplexPart):
     def compute(self, x: np.ndarray) -> np.ndarray:
         return x.imag
+
+    def lower_complex(self, node: Operation, x: Complex) -> Tensor:
+        return x.parts[1]

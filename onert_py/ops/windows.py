@@ -11,8 +11,6 @@ from onert_py.ir.operand import Shape
 from onert_py.lowering import At, Window
 from onert_py.ops.checks import require
 
-PADDINGS = {1: "SAME", 2: "VALID"}  # as LiteRT's C structures number them
-
 
 class Sliding:
     """A window over the axes between an array's first and last."""
@@ -39,7 +37,8 @@ class Sliding:
 
     @property
     def window(self) -> Window:
-        size, stride, dilation, before = ((a, b) for a, b in (self.size, self.stride, self.dilation, self.before))
+        """Along the last two of its axes."""
+        size, stride, dilation, before = ((a, b) for *_, a, b in (self.size, self.stride, self.dilation, self.before))
         return Window(size, stride, dilation, before)
 
     def padded(self, x: np.ndarray, fill: float = 0) -> np.ndarray:

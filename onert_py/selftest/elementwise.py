@@ -41,7 +41,7 @@ def _unary() -> Iterator[Case]:
         yield from each(name, "float32", SPECIAL)
     yield from each("LOGICAL_NOT", "| bool", X)
     for name in ("REAL", "IMAG", "COMPLEX_ABS"):
-        yield from each(name, "| complex64!", data(3, 5))
+        yield from each(name, "| complex64", data(3, 5))
 
 
 def _binary() -> Iterator[Case]:
@@ -49,7 +49,7 @@ def _binary() -> Iterator[Case]:
     yield from each("ADD", "float32 int8 uint8 | int16 int32 int64", image, data(3, 5, 7, 19, low=-9), **RELU6)
     yield from each("SUB", "int8 int16 | float32 uint8 int32 int64", image, fixed(19))
     yield from each("MUL", "float32 int8 | uint8 int16 int32 int64", image, data(3, 1, 1, 19), **RELU)
-    yield from each("MUL", "| complex64!", data(3, 5), data(5))
+    yield from each("MUL", "| complex64", data(3, 5), data(5))
     yield from each("DIV", "int32 | float32 int16", WIDE, data(347, low=1, high=9))
     # LiteRT shifts by more than 31 bits, and goes wrong, when an 8-bit numerator is near zero.
     yield from each("DIV", "int8 | uint8 int32", data(3, 347, low=5, high=40), data(347, low=-9, high=-1))
@@ -101,7 +101,7 @@ def _conversions() -> Iterator[Case]:
     yield from each("QUANTIZE", "| int8 uint8", X, to="uint8")
     yield from each("QUANTIZE", "| int8 int16", X, to="int16")
     yield from each("DEQUANTIZE", "int8 | uint8 int16 float16!", X)
-    yield from each("CAST", "uint8 bool | int64 int32 int16 float16! complex64!", WIDE, to="float32")
+    yield from each("CAST", "uint8 bool | int64 int32 int16 float16! complex64", WIDE, to="float32")
     yield from each("CAST", "float32 | int64 int8 bool", WIDE, to="int32")
     yield from each("CAST", "float32", given([nan, inf, -inf, 3e9, -3e9, -1.9]), to="int32")
     yield from each("CAST", "| float32 int32", data(3, 35, low=-300, high=300), to="uint8")
@@ -109,6 +109,9 @@ def _conversions() -> Iterator[Case]:
     yield from each("CAST", "| float32 int32", X, to="bool")
     yield from each("CAST", "| float32 int32", WIDE, to="int64")
     yield from each("BITCAST", "| float32", X, to="int32")
+    yield from each("CAST", "| float32", X, to="complex64")
+    yield from each("BITCAST", "| int32!", X, to="uint8")
+    yield from each("BITCAST", "| uint32!", data(5, 2, low=0), to="int64")
     yield from each("FAKE_QUANT", "| float32", data(3, 35), min=-1.3, max=3.1, num_bits=6)
 
 

@@ -38,6 +38,7 @@ def _convolutions() -> Iterator[Case]:
     yield from conv("uint8 | float32 int8", data(3, 5, 5, 32), weights(48, 1, 1, 32), BIAS, **strides(2, 2))
     yield from conv("int8 | float32", data(1, 1, 1, 260), weights(131, 1, 1, 260, axis=None), BIAS)
     yield from conv("float32 int8 | uint8 int16", data(3, 5, 6, 12), weights(9, 3, 3, 4), BIAS)
+    yield from conv("| hybrid int4", data(1, 4, 5, 128), weights(230, 3, 3, 128), BIAS)
     yield from conv("float32", data(1, 5, 6, 4), data(5, 3, 2, 4), data(5))
 
     def depthwise(kinds: str, x: Any, *shape: int, **options: Any) -> Iterator[Case]:
@@ -73,6 +74,11 @@ def _matrix_products() -> Iterator[Case]:
     yield from dense("float32 int8 int16", data(3, 11, 40), weights(33, 40, axis=None), BIAS, keep_num_dims=True)
     yield from dense("float32 | int8", data(3, 2, 2, 5), weights(3, 20), None)
     yield from dense("float32", data(5, 9), data(6, 9), data(6))
+    yield from dense("hybrid int4 blockwise", data(1, 256), weights(131, 256), BIAS, **RELU)
+    yield from dense("| hybrid int4", data(3, 250), weights(140, 250, axis=None), None)
+    yield from dense("| blockwise", data(2, 384), weights(90, 384, block=128), BIAS)
+    yield from dense("| blockwise", data(2, 240), weights(150, 240, block=16), BIAS)
+    yield from dense("blockwise | hybrid int4", data(9, 512), weights(515, 512), BIAS)
     for adj_x in (False, True):
         for adj_y in (False, True):
             flags = {"adj_x": adj_x, "adj_y": adj_y}
@@ -109,6 +115,7 @@ def _reductions() -> Iterator[Case]:
     yield from each("ARG_MIN", "float32 | int8", data(3, 7), [-1], output_type="INT64")
     yield from each("CUMSUM", "float32 | int32 int64", data(3, 21, 2), 1)
     yield from each("CUMSUM", "| float32", data(3, 5), -1, exclusive=True, reverse=True)
+    yield from each("CUMSUM", "| float32 int32", data(2, 2100, 3), 1, exclusive=True, reverse=True)
     yield from each("SOFTMAX", "float32 int8 uint8 int16", data(3, 1001, low=-9, high=9))
     yield from each("SOFTMAX", "float32 | int8 int16", data(2, 9, 5, low=-60, high=90), beta=0.7)
     yield from each("SOFTMAX", "| int8", data(3, 12), to="int16")

@@ -20,6 +20,8 @@ def _shapes() -> Iterator[Case]:
     yield from each("FILL", "float32 | int64 bool", [3, 11], data())
     yield from each("BROADCAST_TO", "| float32 int8", data(3, 1), [2, 3, 5])
     yield from each("BROADCAST_ARGS", "| int32!", given([3, 1]), given([2, 1, 5]))
+    yield from each("RANGE", "| float32 int32", *(fixed(low=n, high=n) for n in (2, 20, 3)))
+    yield from each("DENSIFY", "| float32", fixed(3, 4))
     yield from each("TILE", "float32 | int8 int64", BLOCK, [2, 1, 3])
     yield from each("TRANSPOSE", "float32 int8 | int16 int64 bool", IMAGE, [0, 3, 1, 2])
     yield from each("TRANSPOSE", "float32", data(2, 3, 2, 4, 3, 8), [4, 1, 0, 3, 2, 5])
@@ -77,6 +79,8 @@ def _gathers() -> Iterator[Case]:
     yield from each("GATHER", "| float32", BLOCK, [[4, 0], [1, 1]], axis=2)
     yield from each("GATHER_ND", "int8 | float32", IMAGE, positions(4, 2, 2, below=3))
     yield from each("EMBEDDING_LOOKUP", "hybrid | float32", positions(5, below=11), weights(11, 20), to="float32")
+    yield from each("EMBEDDING_LOOKUP", "| int4 blockwise", positions(5, below=11), weights(11, 64), to="float32")
+    yield from each("GATHER", "blockwise", weights(11, 96), positions(3, 2, below=11))
     yield from each("ONE_HOT", "float32 | int32", data(3, 4, kind="int32"), 5, fixed(), data(), axis=1)
 
 

@@ -12,16 +12,17 @@ import numpy as np
 
 from onert_py.ir.builder import ModelBuilder
 from onert_py.ir.graph import Model, Operation
-from onert_py.ir.operand import Operand, Shape
+from onert_py.ir.operand import Operand, Quantization, Shape
 from onert_py.ops.scaling import dequantize, limits
 from onert_py.passes.folding import evaluate
 
 QUANTIZED_KINDS = ("int8", "uint8", "int16")
-# The others are NumPy's names. "half" and "hybrid" are float32 with weights stored as float16 and int8.
-_FLOAT_KINDS = ("half", "hybrid")
+# The others are NumPy's names. These are float32 with weights stored as float16, as int8, in 4 bits, and in blocks.
+_FLOAT_KINDS = ("half", "hybrid", "int4", "blockwise")
 # Operators whose quantized result is not on its input's scale.
-_RESCALING = """ABS ADD BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D DIV ELU EXP FULLY_CONNECTED GELU HARD_SWISH LEAKY_RELU LOG MEAN
-    MUL PRELU REDUCE_PROD RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RSQRT SQRT SQUARED_DIFFERENCE SUB SUM TRANSPOSE_CONV"""
+_RESCALING = """ABS ADD BATCH_MATMUL CONV_2D DEPTHWISE_CONV_2D DIV ELU EXP FULLY_CONNECTED GELU HARD_SWISH LEAKY_RELU
+    LOG MEAN MUL PRELU REDUCE_PROD RELU RELU6 RELU_0_TO_1 RELU_N1_TO_1 RSQRT SQRT SQUARED_DIFFERENCE SUB SUM
+    TRANSPOSE_CONV"""
 # Real ranges that LiteRT prescribes.
 _FIXED_RANGES = {"SOFTMAX": (0, 1), "LOGISTIC": (0, 1), "TANH": (-1, 1), "L2_NORMALIZATION": (-1, 1)}
 
@@ -43,6 +44,7 @@ class Data:
 class Weights:
     shape: Shape
     axis: int | None = 0  # of the output channels; None for one scale
+    block: int = 32
 
 
 BIAS = object()  # for the weights before it
@@ -65,8 +67,13 @@ def positions(*shape: int, below: int, kind: str = "int32") -> Data:
     return Data(shape, 0, below, kind)
 
 
-def weights(*shape: int, axis: int | None = 0) -> Weights:
-    return Weights(shape, axis)
+def wide(values: Any) -> Data:
+    """A constant of type int64."""
+    return Data(np.shape(values), kind="int64", constant=True, values=values)
+
+
+def weights(*shape: int, axis: int | None = 0, block: int = 32) -> Weights:
+    return Weights(shape, axis, block)
 
 
 def _grid(kind: str, low: float, high: float) -> dict[str, Any]:
@@ -98,10 +105,10 @@ class Sample:
             values = values + 1j * self.random.uniform(spec.low, spec.high, spec.shape)
         elif spec.values is None and not kind.startswith("float"):
             values = values > 0.5 if kind == "bool" else np.floor(values)
-        array = np.asarray(values).astype(kind)
+        array = np.asarray(values).astype(object if kind == "string" else kind)
         if spec.constant:
             return self.builder.constant(array, **grid)
-        operand = self.builder.input(f"input{len(self.inputs)}", spec.shape, kind, **grid)
+        operand = self.builder.input(f"input{len(self.inputs)}", spec.shape, array.dtype, **grid)
         self.inputs.append(array)
         self._sources[operand] = array
         return operand
@@ -114,8 +121,14 @@ class Sample:
             return self.op("DEQUANTIZE", values) if self.kind == "half" else self.builder.constant(values)
         if self.kind == "uint8":
             return self.tensor(Data(spec.shape, -reach, reach, constant=True))
-        scales = reach / 127 * self.random.uniform(0.5, 1.5, 1 if spec.axis is None else spec.shape[axis])
-        return self.builder.constant(self.random.integers(-127, 128, spec.shape, np.int8), scales, axis=axis)
+        if self.kind == "blockwise":
+            levels = self.random.integers(-8, 8, (*spec.shape[:-1], spec.shape[-1] // spec.block, spec.block), np.int8)
+            scales = self.random.uniform(-reach / 6, reach / 6, (*levels.shape[:-1], 1)).astype(np.float32)
+            quantization = Quantization(scales.ravel(), np.zeros(scales.size, np.int64), block=spec.block)
+            return Operand("weights", levels.dtype, spec.shape, quantization, levels.reshape(spec.shape))
+        top = 7 if self.kind == "int4" else 127
+        scales = reach / top * self.random.uniform(0.5, 1.5, 1 if spec.axis is None else spec.shape[axis])
+        return self.builder.constant(self.random.integers(-top, top + 1, spec.shape, np.int8), scales, axis=axis)
 
     def _bias(self, x: Operand, kernel: Operand, spec: Weights) -> Operand:
         values = self.random.uniform(-1, 1, spec.shape[spec.axis or 0])
@@ -167,7 +180,7 @@ class Sample:
         elif quantized and to is None and operator in _RESCALING.split():
             to = self.output(self.kind, *self._real_range(operator, operands, options))
         elif isinstance(to, str | list):
-            to = [self.output(kind) for kind in ([to] if isinstance(to, str) else to)]
+            to = [self.output(self.kind if kind == "same" else kind) for kind in ([to] if isinstance(to, str) else to)]
         result = self.builder.add(operator, operands, to, **options)
         operation = self.builder.build([]).graphs[0].operations[-1]
         self._sources.update(dict.fromkeys(operation.outputs, operation))
@@ -207,6 +220,8 @@ def _describe(spec: Any) -> str:
     if isinstance(spec, Data):
         span = "" if (spec.low, spec.high) == (Data.low, Data.high) else f"({spec.low:g}..{spec.high:g})"
         return ("x".join(map(str, spec.shape)) or "scalar") + "c" * spec.constant + span
+    if isinstance(spec, str | bytes):
+        return str(spec)
     return "bias" if spec is BIAS else "_".join(map(str, np.ravel(spec)[:8]))
 
 
