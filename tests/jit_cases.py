@@ -47,7 +47,7 @@ class Chain:
         return self.builder.add(name, [x, *operands], result, fused_activation_function=activation, **options)
 
     def window(self, x, is_plain):
-        size = self.pick((3, 3), (3, 3), (3, 3), (5, 5), (1, 3), (2, 4), (3, 1), (3, 9))
+        size = self.pick((3, 3), (3, 3), (3, 3), (5, 5), (7, 7), (1, 3), (2, 4), (3, 1), (3, 9))
         stride = (1, 1) if is_plain else self.pick((1, 1), (2, 2), (1, 3))
         dilation = (1, 1) if is_plain else self.pick((1, 1), (1, 1), (2, 2), (3, 1))
         fits = all((k - 1) * step < extent for k, step, extent in zip(size, dilation, x.shape[1:3]))

@@ -11,7 +11,7 @@ import numpy as np
 from onert_jit import pairs
 from onert_jit.accumulation import Accumulation
 from onert_jit.builder import Value, kind_of, literal
-from onert_jit.pixels import Pixel, Walk, finish
+from onert_jit.pixels import Pixel, Walk, finish, finish_together
 from onert_jit.step import Step, Writer
 from onert_jit.target import INT8, UINT8, Target
 from onert_jit.tiles import Problem, choose_tile, dot_for, run_length
@@ -159,23 +159,34 @@ class ContractPlan:
         if self.extra_steps:
             accumulation.add_extra_steps(block * self.tile.vectors)
 
-        for p, pixel in enumerate(pixels):
-            own = sums[p * len(row) : (p + 1) * len(row)]
-            if self.leftover:
-                correction = writer.binary("mul", own.pop(), -self.leftover)
-                own = [writer.add(total, correction) for total in own]
+        rows = [sums[p * len(row) : (p + 1) * len(row)] for p in range(len(pixels))]
+        for own in rows if self.leftover else ():
+            correction = writer.binary("mul", own.pop(), -self.leftover)
+            own[:] = [writer.add(total, correction) for total in own]
+        if self.blocks == 1 and 2 * count <= lanes and len(pixels) > 1:  # several pixels share the epilogue's vectors
+            together, width = 1 << (lanes // count).bit_length() - 1, vectors * lanes // fold
+            for p in range(0, len(pixels), together):
+                part = rows[p : p + together]
+                total = self._folded(writer, [total for own in part for total in own])
+                if fold > 1:
+                    start = writer.joined(list(map(bias, range(vectors))))
+                    total = writer.add(total, writer.shuffle(start, [lane % width for lane in range(total.lanes)]))
+                total = writer.shuffle(
+                    total, [k * width + channel for k in range(len(part)) for channel in range(count)]
+                )
+                finish_together(kernel, writer, pixels[p : p + together], total)
+            return
+        for pixel, own in zip(pixels, rows):
             if fold > 1:
-                own = [writer.add(self._folded(writer, total), bias(v)) for v, total in enumerate(own)]
+                own = [writer.add(self._folded(writer, [total]), bias(v)) for v, total in enumerate(own)]
             finish(kernel, writer, pixel, block * self.width, count, own)
 
-    def _folded(self, writer: Writer, total: Value) -> Value:
-        while total.lanes > self.target.lanes // self.tile.fold:
-            half = total.lanes // 2
-            # With one channel in the vector any lanes may meet, and halves are the cheapest to bring together.
-            parts = (
-                (range(half), range(half, 2 * half))
-                if self.tile.fold == self.target.lanes
-                else (range(k, 2 * half, 2) for k in (0, 1))
-            )
-            total = writer.add(*(writer.shuffle(total, part) for part in parts))
-        return total
+    def _folded(self, writer: Writer, totals: list[Value]) -> Value:
+        """The vectors end to end, with the lanes of each channel added up."""
+        wanted = len(totals) * totals[0].lanes // self.tile.fold
+        for _ in range(self.tile.fold.bit_length() - 1):
+            if len(totals) > 1:
+                totals += totals[-1:] * (len(totals) % 2)
+                totals = [writer.joined(totals[k : k + 2]) for k in range(0, len(totals), 2)]
+            totals = [writer.add(*(writer.shuffle(x, range(k, x.lanes, 2)) for k in (0, 1))) for x in totals]
+        return writer.shuffle(writer.joined(totals), range(wanted))

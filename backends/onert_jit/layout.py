@@ -72,11 +72,9 @@ def _storage(kernel: Template, target: Target) -> _Storage:
 
 
 def _margins(kernel: Template, target: Target) -> Margins:
-    window, extents = kernel.window, winograd.covered_extents(kernel, target)
     sides = []
-    for k in (0, 1):
-        reach = (extents[k] - 1) * window.stride[k] + (window.size[k] - 1) * window.dilation[k] + 1
-        sides += [max(window.before[k], 0), max(reach - window.before[k] - kernel.source.shape[k + 1], 0)]
+    for reach, before, extent in zip(winograd.reach(kernel, target), kernel.window.before, kernel.source.shape[1:]):
+        sides += [max(before, 0), max(reach - before - extent, 0)]
     return Margins(*sides)
 
 

@@ -15,7 +15,7 @@ from onert_jit.lanes import accesses
 from onert_jit.renderer import Renderer
 from onert_jit.step import Writer
 from onert_py.lowering.forms import Template
-from onert_py.lowering.index import Axis, Index, unravel
+from onert_py.lowering.index import Axis, Index, ravel, unravel
 
 Pixel = tuple[Index, ...]  # n, y, x
 
@@ -73,9 +73,8 @@ class Walk:
             return n * source_height + y * window.stride[0] - window.before[0]
 
         def reach(start: int, stop: int) -> tuple[int, int]:
-            return first_line(start * per_row), first_line(stop * per_row - 1) + (window.size[0] - 1) * window.dilation[
-                0
-            ] + 1
+            span = (window.size[0] - 1) * window.dilation[0] + 1
+            return first_line(start * per_row), first_line(stop * per_row - 1) + span
 
         return {
             "result": kernel.out.tensor,
@@ -104,6 +103,20 @@ def finish(kernel: Template, writer: Writer, pixel: Pixel, channel: Index, count
     for k in range(0, len(sums), together):
         total, first = writer.joined(sums[k : k + together]), k * sums[0].lanes
         lane = Axis(min(total.lanes, count - first))
-        renderer = Renderer(writer, dict(zip(kernel.axes, (*pixel, channel + first + lane.index))), lane)
-        renderer.known[kernel.sum] = writer.shuffle(total, range(lane.extent))
-        renderer.store(kernel.out, renderer.value(kernel.value))
+        _epilogue(
+            kernel, writer, (*pixel, channel + first + lane.index), lane, writer.shuffle(total, range(lane.extent))
+        )
+
+
+def finish_together(kernel: Template, writer: Writer, pixels: Sequence[Pixel], total: Value) -> None:
+    """The epilogue for all channels of neighbouring pixels, whose sums are in one vector."""
+    lane, (*shape, channels), (n, y, x) = Axis(total.lanes), kernel.shape, pixels[0]
+    step = lane.index // channels
+    pixel = (n, y, x + step) if pixels[-1][:2] == (n, y) else unravel(ravel(pixels[0], shape) + step, shape)
+    _epilogue(kernel, writer, (*pixel, lane.index % channels), lane, total)
+
+
+def _epilogue(kernel: Template, writer: Writer, at: Sequence[Index], lane: Axis, total: Value) -> None:
+    renderer = Renderer(writer, dict(zip(kernel.axes, at)), lane)
+    renderer.known[kernel.sum] = total
+    renderer.store(kernel.out, renderer.value(kernel.value))

@@ -17,6 +17,7 @@ import numpy as np
 
 from onert_jit.builder import Register, Value, literal
 from onert_jit.contract import ContractPlan
+from onert_jit.image import Image
 from onert_jit.pixels import finish
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
@@ -35,11 +36,15 @@ WEIGHT_BYTES_PER_CYCLE = 8
 
 
 class Filter(NamedTuple):
-    """Along one axis: `outputs` results from `taps` weights. A longer window is that many `pieces` of it."""
+    """Along one axis: `outputs` results from `taps` weights. A longer window is that many `pieces` of it.
+
+    With a `stride`, so many neighbouring pixels count as one with more channels, which makes the stride 1.
+    """
 
     outputs: int
     taps: int
     pieces: int = 1
+    stride: int = 1
 
     @property
     def points(self) -> int:
@@ -73,32 +78,42 @@ class Plan:
         return -(-math.prod(self.grid) // self.band)
 
 
-def _filters(size: int, may_split: bool) -> Iterator[Filter]:
-    yield from (Filter(points + 1 - size, size) for points in (4, 6) if points > size > 1)
-    if size == 1 or may_split:
-        yield Filter(1, 1, size)
-    if may_split and size > 5 and size % 3 == 0:
+def _filters(size: int, stride: int, may_split: bool) -> Iterator[Filter]:
+    taps = -(-size // stride)
+    yield from (Filter(points + 1 - taps, taps, 1, stride) for points in (4, 5, 6) if points > taps > 1)
+    if taps == 1 or (may_split and stride == 1):
+        yield Filter(1, 1, taps, stride)
+    if may_split and stride == 1 and size > 5 and size % 3 == 0:
         yield Filter(3, 3, size // 3)
 
 
-def _transform_cycles(plan: Plan, channels: int, target: Target) -> float:
-    return plan.band * plan.bands * -(-channels // target.lanes) * (2.2 * plan.points + 6)
+def _phases(plan: Plan, depth: int, target: Target) -> tuple[int, int]:
+    """The pixels that count as one are read as (runs, of so many elements)."""
+    down, across = (part.stride for part in plan.filters)
+    return (down, across * depth) if depth < target.lanes else (down * across, depth)
+
+
+def _transform_cycles(plan: Plan, runs: int, run: int, target: Target) -> float:
+    return plan.band * plan.bands * runs * -(-run // target.lanes) * (2.2 * plan.points + 6)
 
 
 @functools.lru_cache(maxsize=256)
-def _best(shape: tuple[int, ...], size: tuple[int, int], depth: int, target: Target) -> Plan | None:
-    batch, height, width, channels = shape
+def _best(shape: tuple[int, ...], window: Window, own_depth: int, target: Target) -> Plan | None:
+    (batch, height, width, channels), size, depth = shape, window.size, own_depth * math.prod(window.stride)
+    own_weights = 4 * math.prod(size) * own_depth * channels
 
     def products(pixels: tuple[int, int, int], runs: int, run: int, grouped: bool) -> float:
         return choose_tile(Problem(pixels, channels, runs, run, grouped, grouped, 0), FLOAT_DOT, target).cycles
 
-    direct = products((batch, height, width), size[0], size[1] * depth, False)
+    direct = (
+        products((batch, height, width), size[0], size[1] * own_depth, False) + own_weights / WEIGHT_BYTES_PER_CYCLE
+    )
     plans = []
-    for down, across in itertools.product(_filters(size[0], False), _filters(size[1], True)):
+    for down, across in itertools.product(*map(_filters, size, window.stride, (False, True))):
         grid = batch, -(-height // down.outputs), -(-width // across.outputs)
         tiles, points = math.prod(grid), down.points * across.points
         weights, per_tile = 4 * points * across.pieces * depth * channels, 4 * points * (depth + channels)
-        if points == 1 or weights - 4 * math.prod(size) * depth * channels > MOST_ADDED_BYTES:
+        if points == 1 or weights - own_weights > MOST_ADDED_BYTES:
             continue
         if across.pieces > 1:  # pieces read the tiles to the right, so a band is one row of them
             bands = [grid[2]]
@@ -109,10 +124,10 @@ def _best(shape: tuple[int, ...], size: tuple[int, int], depth: int, target: Tar
         for band in bands:
             plan = Plan((down, across), grid, band, 0)
             cycles = plan.bands * products((points, 1, band), 1, across.pieces * depth, True)
-            cycles += _transform_cycles(plan, depth, target) + _transform_cycles(plan, channels, target)
+            cycles += _transform_cycles(plan, *_phases(plan, own_depth, target), target)
+            cycles += _transform_cycles(plan, 1, channels, target)
             plans.append(replace(plan, cycles=cycles + weights / WEIGHT_BYTES_PER_CYCLE))
     best = min(plans, key=lambda plan: plan.cycles, default=None)
-    direct += 4 * math.prod(size) * depth * channels / WEIGHT_BYTES_PER_CYCLE
     return best if best and best.cycles * LEAST_GAIN < direct else None
 
 
@@ -121,16 +136,19 @@ def plan(kernel: Template, target: Target) -> Plan | None:
     window, (groups, *_, depth) = kernel.window, kernel.weights.shape
     if not isinstance(kernel, Contract) or kernel.weights.dtype != FLOAT32 or groups > 1 or window.size == (1, 1):
         return None
-    if (*window.stride, *window.dilation) != (1, 1, 1, 1) or depth < 8 or kernel.weights.data is None:
+    if window.dilation != (1, 1) or depth * math.prod(window.stride) < 8 or kernel.weights.data is None:
         return None
-    return _best(kernel.shape, window.size, depth, target)
+    return _best(kernel.shape, window._replace(before=(0, 0)), depth, target)
 
 
-def covered_extents(kernel: Template, target: Target) -> tuple[int, ...]:
-    """The height and width whose windows the kernel reads, which whole tiles can make larger than its own."""
-    chosen = plan(kernel, target)
-    units = [part.outputs for part in chosen.filters] if chosen else [1, 1]
-    return tuple(map(round_up, kernel.shape[1:3], units))
+def reach(kernel: Template, target: Target) -> Iterator[int]:
+    """The height and width of all that the kernel's windows cover, which whole tiles can make larger."""
+    chosen, window = plan(kernel, target), kernel.window
+    for k, extent in enumerate(kernel.shape[1:3]):
+        size, stride = window.size[k], window.stride[k]
+        if chosen:
+            extent, size = round_up(extent, chosen.filters[k].outputs), round_up(size, stride)
+        yield (extent - 1) * stride + (size - 1) * window.dilation[k] + 1
 
 
 def _weighted_sum(writer: Writer, terms: Sequence[tuple[float, Value]]) -> tuple[float, Value]:
@@ -165,7 +183,11 @@ class Winograd:
         self.kernel, self.plan, self.target = kernel, chosen, target
         self.matrices = [part.matrices() for part in chosen.filters]
         self.slots = chosen.band + chosen.filters[1].pieces - 1
-        self.patches = self._between(self.slots, kernel.weights.shape[4])
+        self.runs, self.run = _phases(chosen, kernel.weights.shape[4], target)
+        # A short run is moved as a whole vector. The arena allows reading that, and the next run overwrites the excess.
+        is_short = self.run < target.lanes and isinstance(kernel.source.tensor, Image) and chosen.filters[1].pieces == 1
+        self.moved = 1 << (self.run - 1).bit_length() if is_short else self.run
+        self.patches = self._between(self.slots, (self.runs - 1) * self.run + self.moved)
         self.products = self._between(chosen.band, kernel.shape[3])
 
     def _between(self, slots: int, channels: int) -> Tensor:
@@ -193,48 +215,53 @@ class Winograd:
 
     def _forward(self, writer: Writer) -> Step:
         kernel, chosen, (down, across) = self.kernel, self.plan, self.plan.filters
-        (_, height, width, pitch), depth, source = kernel.source.shape, kernel.weights.shape[4], kernel.source.tensor
+        (_, height, width, pitch), source, lanes = kernel.source.shape, kernel.source.tensor, self.target.lanes
         assert source is not None
-        with writer.rows(chosen.bands * self.slots) as row:
+        with writer.rows(chosen.bands * self.slots) as row, writer.loop(0, self.runs, self.runs) as run:
             band, slot = unravel(row, (chosen.bands, self.slots))
             n, y, x = self._corner(writer, band, slot)
-            corner = ((n * height + y - kernel.window.before[0]) * width + x - kernel.window.before[1]) * pitch
-            for block, lanes in writer.blocks(depth, self.target.lanes, False):
-                first = writer.pinned(writer.address(source, corner + block * self.target.lanes))
+            phase = unravel(run, (down.stride, self.runs // down.stride))
+            y, x = (at * kernel.window.stride[k] + phase[k] - kernel.window.before[k] for k, at in enumerate((y, x)))
+            steps = 4 * down.stride * width * pitch, 4 * across.stride * pitch
+            for block, count in writer.blocks(self.moved, lanes, False):
+                first = writer.pinned(writer.address(source, ((n * height + y) * width + x) * pitch + block * lanes))
                 columns = []
                 for j in range(across.points):
-                    column = [
-                        writer.load(writer.offset(first, 4 * (i * width + j) * pitch), "float", lanes)
-                        for i in range(down.points)
-                    ]
+                    places = [writer.offset(first, i * steps[0] + j * steps[1]) for i in range(down.points)]
+                    column = [writer.load(place, "float", count) for place in places]
                     columns.append(list(_transformed(writer, self.matrices[0][0], column, lambda k: k % 2)))
-                places = iter(self._place(writer, self.patches, band, slot, block * self.target.lanes))
+                targets = iter(self._place(writer, self.patches, band, slot, run * self.run + block * lanes))
                 for line in zip(*columns):
                     for value in _transformed(writer, self.matrices[1][0], line, lambda k: k % 2):
-                        writer.store(next(places), value)
+                        writer.store(next(targets), value)
 
         def first_line(row: int) -> int:
             band, slot = divmod(row, self.slots)
             tile = min(band * chosen.band + min(slot, chosen.band - 1), math.prod(chosen.grid) - 1)
             n, y = divmod(tile // chosen.grid[2], chosen.grid[1])
-            return n * height + y * down.outputs - kernel.window.before[0]
+            return n * height + y * down.outputs * down.stride - kernel.window.before[0]
 
         return writer.finished(
             name=f"winograd {down.outputs}x{across.outputs}",
             result=self.patches,
             rows=chosen.bands * self.slots,
-            cycles=_transform_cycles(chosen, depth, self.target),
+            cycles=_transform_cycles(chosen, self.runs, self.run, self.target),
             lines=chosen.bands,
             source=source,
             source_lines=kernel.shape[0] * height,
-            reach=lambda start, stop: (first_line(start), first_line(stop - 1) + down.points),
+            reach=lambda start, stop: (first_line(start), first_line(stop - 1) + down.points * down.stride),
         )
 
     def _multiply(self, writer: Writer) -> Step:
         chosen, (down, across), data = self.plan, self.plan.filters, self.kernel.weights.data
         assert data is not None
-        channels, depth = data.shape[1], data.shape[4]
-        taps = data.reshape(channels, down.taps, across.pieces, across.taps, depth).transpose(1, 3, 0, 2, 4)
+        channels, depth = data.shape[1], self.runs * self.run
+        padded = np.pad(
+            data[0], [(0, 0), (0, -data.shape[2] % down.stride), (0, -data.shape[3] % across.stride), (0, 0)]
+        )
+        taps = padded.reshape(channels, down.taps, down.stride, across.pieces, across.taps, -1).transpose(
+            1, 4, 0, 3, 2, 5
+        )
         both = np.kron(self.matrices[0][1], self.matrices[1][1]).astype(FLOAT32)
         weights = (both @ taps.reshape(both.shape[1], -1)).reshape(chosen.points, channels, 1, across.pieces, depth)
         shape = chosen.bands * chosen.points, 1, chosen.band, channels
@@ -277,7 +304,7 @@ class Winograd:
             name="back",
             result=kernel.out.tensor,
             rows=chosen.bands * chosen.band,
-            cycles=_transform_cycles(chosen, channels, self.target),
+            cycles=_transform_cycles(chosen, 1, channels, self.target),
             grain=chosen.band if chosen.bands > 1 else 1,
             source=self.products,
             source_lines=chosen.bands,
