@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import onert_py
+from onert_py.cli import main
 
 pytest_plugins = ["cuda_standin.fixtures"]
 
@@ -65,3 +66,16 @@ def shared():
     if not (folder / "models").is_dir():
         pytest.skip(f"no reference data in {folder}: set ONERT_TEST_DATA")
     return folder
+
+
+@pytest.fixture
+def command(capsys, monkeypatch, tmp_path):
+    """Runs a command line in an empty folder. Gives what it printed, or the message that it failed with."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        with pytest.raises(SystemExit) as ended:
+            main([str(argument) for argument in arguments])
+        return ended.value.code or capsys.readouterr().out
+
+    return run

@@ -11,21 +11,7 @@ from PIL import Image
 
 import onert_py
 from onert_py import ModelBuilder
-from onert_py.cli import main
 from small_models import floats, traced
-
-
-@pytest.fixture
-def command(capsys, monkeypatch, tmp_path):
-    """Runs a command line in an empty folder. Gives what it printed, or the message that it failed with."""
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments):
-        with pytest.raises(SystemExit) as ended:
-            main([str(argument) for argument in arguments])
-        return ended.value.code or capsys.readouterr().out
-
-    return run
 
 
 def save_identity(shape, dtype="float32", *quantization):
