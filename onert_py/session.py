@@ -142,7 +142,7 @@ class EntryPoint:
         return outputs if names is None else dict(zip(names, outputs))
 
     def _executor(self) -> LinearExecutor:
-        """For profiling: the compiled partitions for the declared shapes, up to the first shape that depends on data."""
+        """For profiling: the partitions for the declared shapes, up to the first shape that depends on data."""
         if self._plan is None:
             raise OnertError("the model is not prepared for its declared shapes")
         return self._plan.executor

@@ -17,6 +17,7 @@ GROUPS = sorted({case.group for case in CASES})
 NO_ORACLE = re.compile(
     "Erf|DENSIFY|LOCAL_RESPONSE_NORMALIZATION|RMS_NORM|INSTANCE_NORM|FusedBatchNormV3|ROPE|Max.*ooling.*|AddV2|All"
     "|StatelessRandomUniform|STABLEHLO_(OR|CONVOLUTION)|BatchMatMulV2|BroadcastTo|MatrixBandPart|Einsum"
+    "|.*LSTM|.*RNN|GRU|SVDF"  # LiteRT takes state only as variables, which test_recurrent.py gives it
 )
 NOT_IN_REFERENCE = re.compile(r"Convolution2DTransposeBias|aeq\.|SEGMENT_SUM|STABLEHLO_(AND|SHIFT_LEFT)")
 # LiteRT quantizes the activations of these, where we keep them as they are.
