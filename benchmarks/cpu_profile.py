@@ -15,7 +15,8 @@ import numpy as np
 import onert_py
 from cpu_speed import sample_inputs, speed_set
 from onert_jit import native
-from onert_jit.builder import Builder, Value, kind_of
+from onert_jit.builder import Value, kind_of
+from onert_jit.instructions import Instructions
 from onert_jit.target import choose_target
 from onert_jit.tiles import FLOAT_DOT
 
@@ -29,7 +30,7 @@ def peak(is_integer):
     """Multiply-adds a second on one core, from a loop that holds nothing else."""
     target = choose_target(*native.host_processor())
     dot = (target.byte_dot or target.word_dot) if is_integer else FLOAT_DOT
-    builder, memory, turns, count = Builder(), Value("%bases", "ptr"), 20000, 10
+    builder, memory, turns, count = Instructions(target), Value("%bases", "ptr"), 20000, 10
     kind, width = "i32" if is_integer else "float", target.lanes * dot.depth
     sums = [builder.load(builder.offset(memory, 64 * k), kind, target.lanes) for k in range(count)]
     with builder.loop(0, turns, turns, sums) as turn:

@@ -63,7 +63,9 @@ class Accumulation:
                     if span == 1:
                         sums[v] = writer.dot(self.dot, xs[0], weights[0], sums[v])
                     else:
-                        sums[v] = self._widened(functools.reduce(writer.add, map(self._pairs, xs, weights)), sums[v])
+                        sums[v] = self._widened(
+                            functools.reduce(writer.add, map(writer.pair_products, xs, weights)), sums[v]
+                        )
 
     def _long_span(self, first: Index, count: int) -> None:
         """The 16-bit sums take the registers, and the wide ones wait on the stack."""
@@ -74,7 +76,7 @@ class Accumulation:
             for p, pixel in enumerate(self.starts):
                 x = self._broadcast(pixel, at)
                 for v, column in enumerate(columns, p * self.across):
-                    parts[v] = writer.add(parts[v], self._pairs(x, column))
+                    parts[v] = writer.add(parts[v], writer.pair_products(x, column))
 
         with writer.loop(0, count // 2, count // 2, parts) as turn:
             step(first + 2 * turn)
@@ -102,11 +104,8 @@ class Accumulation:
                 for p, pixel in enumerate(self.starts):
                     window = writer.load(writer.offset(pixel, offset), "i8", WINDOW)
                     window = writer.shuffle(window, [lane % WINDOW for lane in range(4 * lanes)])
-                    own[p] = self._widened(self._pairs(writer.picked(self.dot, window, order), weights), own[p])
+                    own[p] = self._widened(writer.pair_products(writer.picked(window, order), weights), own[p])
             self.sums[v :: self.across] = own
-
-    def _pairs(self, x: Value, weights: Value) -> Value:
-        return self.writer.pair_products(self.dot, x, weights)
 
     def _widened(self, part: Value, total: Value) -> Value:
         return self.writer.dot(self.plan.target.word_dot, part, literal(1, "i16", part.lanes), total)

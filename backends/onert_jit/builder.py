@@ -15,7 +15,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onert_jit.target import Dot
 from onert_py.lowering.index import Atom, Axis, Division, Index, IndexLike, Quotient
 
 
@@ -136,39 +135,6 @@ class Builder:
             return self.intrinsic("fmuladd", a, b, total)
         return self.binary("add", total, self.binary("mul", a, b))
 
-    def dot(self, dot: Dot, x: Value, weights: Value, total: Value) -> Value:
-        """Each lane of `total` plus the products of its `dot.depth` lanes of the operands."""
-        if total.kind == "float":
-            return self.multiply_add(x, weights, total)
-        if dot.intrinsic is None:
-            products = self.binary("mul", self.resize(x, "i32", dot.source.kind == "i"), self.resize(weights, "i32"))
-            for k in range(dot.depth):
-                total = self.add(total, self.shuffle(products, range(k, products.lanes, dot.depth)))
-            return total
-        if not dot.accumulates:
-            return self.add(total, self.call(dot.intrinsic, "i32", total.lanes, x, weights))
-        if "x86" in dot.intrinsic:  # the signature that every LLVM version accepts
-            x, weights = (self.convert("bitcast", value, "i32", total.lanes) for value in (x, weights))
-        return self.call(dot.intrinsic, "i32", total.lanes, total, x, weights)
-
-    def pair_products(self, dot: Dot, x: Value, weights: Value) -> Value:
-        """Unsigned bytes times signed ones, with neighbouring products added in 16 bits."""
-        if dot.intrinsic:
-            return self.call(dot.intrinsic, "i16", x.lanes // 2, x, weights)
-        products = self.binary("mul", self.resize(x, "i16", signed=False), self.resize(weights, "i16"))
-        return self.intrinsic("sadd.sat", *(self.shuffle(products, range(k, x.lanes, 2)) for k in (0, 1)))
-
-    def picked(self, dot: Dot, table: Value, order: Value) -> Value:
-        """Byte k is byte order[k] of its own 16 bytes of `table`. `dot` tells whether x86 instructions may be used."""
-        if dot.intrinsic:
-            name = {16: "ssse3.pshuf.b.128", 32: "avx2.pshuf.b", 64: "avx512.pshuf.b.512"}[table.lanes]
-            return self.call(f"llvm.x86.{name}", "i8", table.lanes, table, order)
-        result = table
-        for k in range(16):
-            byte = self.shuffle(table, [lane // 16 * 16 + k for lane in range(table.lanes)])
-            result = self.select(self.binary("icmp eq", order, k), byte, result)
-        return result
-
     def add(self, a: Value, b: Value) -> Value:
         return self.binary("fadd" if a.kind == "float" else "add", a, b)
 
@@ -257,7 +223,7 @@ class Builder:
 
     def prefetch(self, pointer: Value) -> None:
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.statement(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
+        self.statement(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
 
     def pinned(self, value: Value) -> Value:
         """The same value, marked so that what is computed from it stays in the current scope."""

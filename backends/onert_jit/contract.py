@@ -11,7 +11,9 @@ import numpy as np
 from onert_jit import pairs
 from onert_jit.accumulation import Accumulation
 from onert_jit.builder import Value, kind_of, literal
-from onert_jit.pixels import Pixel, Walk, finish, finish_together
+from onert_jit.epilogue import Pixel, finish, finish_together
+from onert_jit.image import Image
+from onert_jit.pixels import Walk
 from onert_jit.step import Step, Writer
 from onert_jit.target import INT8, UINT8, Target
 from onert_jit.tiles import Problem, choose_tile, dot_for, run_length
@@ -50,6 +52,7 @@ class ContractPlan:
         is_even = (rows == 1 or width * window.stride[0] == columns * window.stride[1]) and (
             batch == 1 or height * width == rows * columns * window.stride[1]
         )
+        is_even &= not (isinstance(image := kernel.out.tensor, Image) and any(image.margins) and batch * rows > 1)
         sizes = (batch, rows, columns), self.channels, math.prod(self.taps), self.run
         self.tile = choose_tile(Problem(*sizes, self.groups > 1, is_even, int(self.leftover != 0)), self.dot, target)
         self.walk = Walk(kernel, self.tile.segment, self.tile.pixels)
@@ -176,10 +179,9 @@ class ContractPlan:
                 )
                 finish_together(kernel, writer, pixels[p : p + together], total)
             return
-        for pixel, own in zip(pixels, rows):
-            if fold > 1:
-                own = [writer.add(self._folded(writer, [total]), bias(v)) for v, total in enumerate(own)]
-            finish(kernel, writer, pixel, block * self.width, count, own)
+        if fold > 1:
+            rows = [[writer.add(self._folded(writer, [total]), bias(v)) for v, total in enumerate(own)] for own in rows]
+        finish(kernel, writer, pixels, block * self.width, count, rows)
 
     def _folded(self, writer: Writer, totals: list[Value]) -> Value:
         """The vectors end to end, with the lanes of each channel added up."""

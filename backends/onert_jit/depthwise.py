@@ -9,7 +9,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from onert_jit.builder import Value, kind_of
-from onert_jit.pixels import Pixel, Walk, finish
+from onert_jit.epilogue import Pixel, finish
+from onert_jit.pixels import Walk
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
 from onert_py.lowering.forms import Depthwise, constant
@@ -113,5 +114,5 @@ class DepthwisePlan:
                     value = writer.load(writer.offset(start, (distance + first) * itemsize), kind, lanes)
                     for p, k in users[distance]:
                         sums[p * len(vectors) + v] = writer.multiply_add(value, taps[k], sums[p * len(vectors) + v])
-        for p, pixel in enumerate(pixels):
-            finish(kernel, writer, pixel, block * self.width, count, sums[p * len(vectors) : (p + 1) * len(vectors)])
+        rows = [sums[p * len(vectors) : (p + 1) * len(vectors)] for p in range(len(pixels))]
+        finish(kernel, writer, pixels, block * self.width, count, rows)

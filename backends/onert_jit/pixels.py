@@ -1,23 +1,21 @@
-"""How a template walks over its output pixels, and how it ends a tile."""
+"""How a template walks over its output pixels."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from onert_jit.builder import Register, Value
+from onert_jit.builder import Register
+from onert_jit.epilogue import Pixel
 from onert_jit.executable import FIRST_ROW, STOP_ROW
 from onert_jit.image import Image
 from onert_jit.lanes import accesses
-from onert_jit.renderer import Renderer
 from onert_jit.step import Writer
 from onert_py.lowering.forms import Template
-from onert_py.lowering.index import Axis, Index, ravel, unravel
-
-Pixel = tuple[Index, ...]  # n, y, x
+from onert_py.lowering.index import Index, unravel
 
 
 @dataclass(frozen=True)
@@ -93,30 +91,3 @@ def writes_lines(kernel: Template) -> bool:
     tensor, at = kernel.out
     shape = tensor.interior if isinstance(tensor, Image) else tensor.shape
     return shape == kernel.shape and all(index.terms == axis.index.terms for index, axis in zip(at, kernel.axes))
-
-
-def finish(kernel: Template, writer: Writer, pixel: Pixel, channel: Index, count: int, sums: Sequence[Value]) -> None:
-    """The epilogue for `count` channels from `channel` on, whose sums lie end to end in these vectors."""
-    # Two vectors at once fill a register when they are packed into a narrower type.
-    packs = kernel.out.tensor.dtype.itemsize < 4
-    together = max((2 if packs else 1) * writer.target.lanes // sums[0].lanes, 1)
-    for k in range(0, len(sums), together):
-        total, first = writer.joined(sums[k : k + together]), k * sums[0].lanes
-        lane = Axis(min(total.lanes, count - first))
-        _epilogue(
-            kernel, writer, (*pixel, channel + first + lane.index), lane, writer.shuffle(total, range(lane.extent))
-        )
-
-
-def finish_together(kernel: Template, writer: Writer, pixels: Sequence[Pixel], total: Value) -> None:
-    """The epilogue for all channels of neighbouring pixels, whose sums are in one vector."""
-    lane, (*shape, channels), (n, y, x) = Axis(total.lanes), kernel.shape, pixels[0]
-    step = lane.index // channels
-    pixel = (n, y, x + step) if pixels[-1][:2] == (n, y) else unravel(ravel(pixels[0], shape) + step, shape)
-    _epilogue(kernel, writer, (*pixel, lane.index % channels), lane, total)
-
-
-def _epilogue(kernel: Template, writer: Writer, at: Sequence[Index], lane: Axis, total: Value) -> None:
-    renderer = Renderer(writer, dict(zip(kernel.axes, at)), lane)
-    renderer.known[kernel.sum] = total
-    renderer.store(kernel.out, renderer.value(kernel.value))

@@ -26,6 +26,8 @@ def as_float(x: Expr) -> Expr:
     match x.op:
         case "whole":
             return x.args[0]
+        case "rounded":
+            return apply("floor", x.args[0])
         case "min" | "max" if x.args[1].op == "const" and _is_from_float(x):
             return apply(x.op, as_float(x.args[0]), x.args[1].attr)
         case "cast" if x.args[0].dtype == FLOAT32:
@@ -36,7 +38,7 @@ def as_float(x: Expr) -> Expr:
 def _is_from_float(x: Expr) -> bool:
     while x.op in ("min", "max"):
         x = x.args[0]
-    return x.op in ("whole", "cast") and x.args[0].dtype == FLOAT32
+    return x.op in ("whole", "cast", "rounded") and x.args[0].dtype == FLOAT32
 
 
 def plus(x: Expr, amount: int) -> Expr:
@@ -87,7 +89,7 @@ def with_linear_forms(kernel: Kernel, target: Target) -> tuple[Kernel, bool]:
         if line.offsets_below_zero is not None:
             offset = select(x < 0.0, constant(line.offsets_below_zero)[channel.attr], offset)
         real = fma(x, slope, offset)
-        level = cast(real, INT32) if low >= 0 else whole(apply("floor", real))
+        level = cast(real, INT32) if low >= 0 else node("rounded", INT32, (real,), True)
         return clamp(level, low, rule.high - rule.zero_point) + rule.zero_point
 
     def added(expr: Expr) -> Expr:

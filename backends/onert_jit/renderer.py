@@ -70,6 +70,11 @@ class Renderer:
         row, axis = self._rows[term]
         return self.writer.pinned(self.writer.offset(row, self._at_lane(self.bound[axis], 0) * term.dtype.itemsize))
 
+    def start_of_run(self, access: Access) -> Index | None:
+        """The first lane's element, if the others follow it."""
+        offset = self._resolved(access.offset)
+        return self._at_lane(offset, 0) if offset.step(self.lane) == 1 else None
+
     def store(self, access: Access, value: Value) -> None:
         writer, tensor, lanes = self.writer, access.tensor, self.lane.extent
         if value.kind != "float":
@@ -117,6 +122,9 @@ class Renderer:
                 return writer.select(*args)
             case "cast" | "whole":
                 return self._cast(args[0], kind)
+            case "rounded":  # to an int32, in the current rounding mode
+                names = (suffix_of(each, args[0].lanes) for each in (kind, "float"))
+                return writer.call(f"llvm.lrint.{'.'.join(names)}", kind, args[0].lanes, args[0])
             case "bitcast":
                 return writer.convert("bitcast", args[0], kind)
         return self._arithmetic(expr.op, *args)

@@ -11,8 +11,9 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
-from onert_jit.builder import Builder, Value
+from onert_jit.builder import Value
 from onert_jit.executable import BASE_BITS, FIRST_BLOCK, FIRST_ROW, STOP_BLOCK, STOP_ROW, TENSORS
+from onert_jit.instructions import Instructions
 from onert_jit.target import Target
 from onert_py.lowering.forms import Tensor
 from onert_py.lowering.index import Index
@@ -46,12 +47,12 @@ class Step:
     operations: tuple[int, ...] = ()
 
 
-class Writer(Builder):
+class Writer(Instructions):
     """Builds a step."""
 
     def __init__(self, target: Target, faults: list[str]) -> None:
-        super().__init__()
-        self.target, self.faults = target, faults
+        super().__init__(target)
+        self.faults = faults
         self._pointers: dict[Tensor, tuple[Value, int]] = {}
 
     def word(self, position: int) -> Value:

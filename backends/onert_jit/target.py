@@ -20,10 +20,14 @@ class Dot(NamedTuple):
     source: np.dtype
     weights: np.dtype
     depth: int
-    intrinsic: str | None = None  # None: written out in plain IR
-    accumulates: bool = True  # False: the instruction leaves the addition to a second one
+    intrinsic: str | None = None  # of an instruction that does it all
     span: int = 1  # above 1, the instruction adds only pairs, in 16 bits, which this many steps then share
     time: float = 0.5  # cycles for each, where the processor is kept busy
+
+    @property
+    def accumulates(self) -> bool:
+        """If not, a second instruction does the addition."""
+        return self.depth == 1 or self.intrinsic is not None
 
 
 @dataclass(frozen=True)
@@ -35,30 +39,17 @@ class Target:
     has_fma: bool
     word_dot: Dot  # on 16-bit operands
     byte_dot: Dot | None = None
-    pair_dot: Dot | None = None  # see pairs.py
+    has_byte_pairs: bool = False  # see pairs.py
     widens_halves: bool = True  # float16 to float32 in one instruction
+    is_x86: bool = True
+    is_emulated: bool = False
     tuning: str = "generic"
     level2_bytes: int = 512 << 10
 
     def emulated_on(self, host: Target) -> Target:
         """The same tiles and layouts in instructions that `host` has, to check them where they cannot run."""
-        return replace(
-            self,
-            features=host.features,
-            tuning=host.tuning,
-            has_fma=self.has_fma and host.has_fma,
-            word_dot=self.word_dot._replace(intrinsic=None),
-            byte_dot=self.byte_dot and self.byte_dot._replace(intrinsic=None),
-            pair_dot=self.pair_dot and self.pair_dot._replace(intrinsic=None),
-        )
-
-
-def _pmaddwd(name: str) -> Dot:
-    return Dot(INT16, INT16, 2, f"llvm.x86.{name}", accumulates=False, time=0.635)
-
-
-def _pmaddubsw(name: str) -> Dot:
-    return Dot(UINT8, INT8, 4, f"llvm.x86.{name}", accumulates=False)
+        has_fma = self.has_fma and host.has_fma
+        return replace(self, features=host.features, tuning=host.tuning, has_fma=has_fma, is_emulated=True)
 
 
 def _with_vnni(base: Target, feature: str) -> Target:
@@ -73,31 +64,16 @@ def _with_vnni(base: Target, feature: str) -> Target:
 
 
 _WIDENING = Dot(INT16, INT16, 1)
-_AVX512_FEATURES = ("avx512f", "avx512bw", "avx512dq", "avx512vl")
-PLAIN = Target("plain", (), 4, 16, False, _WIDENING, widens_halves=False)
-SSE2 = replace(PLAIN, name="sse2", features=("sse2",), word_dot=_pmaddwd("sse2.pmadd.wd"))
-SSE4 = replace(SSE2, name="sse4", features=("sse4.2",), pair_dot=_pmaddubsw("ssse3.pmadd.ub.sw.128"))
-AVX2 = Target(
-    "avx2",
-    ("avx2", "fma", "f16c", "bmi2"),
-    8,
-    16,
-    True,
-    _pmaddwd("avx2.pmadd.wd"),
-    pair_dot=_pmaddubsw("avx2.pmadd.ub.sw"),
-)
+_WORD_PAIRS = Dot(INT16, INT16, 2, time=0.635)
+PLAIN = Target("plain", (), 4, 16, False, _WIDENING, widens_halves=False, is_x86=False)
+SSE2 = replace(PLAIN, name="sse2", features=("sse2",), word_dot=_WORD_PAIRS, is_x86=True)
+SSE4 = replace(SSE2, name="sse4", features=("sse4.2",), has_byte_pairs=True)
+AVX2 = Target("avx2", ("avx2", "fma", "f16c", "bmi2"), 8, 16, True, _WORD_PAIRS, has_byte_pairs=True)
 AVX2_VNNI = _with_vnni(AVX2, "avxvnni")
-AVX512 = Target(
-    "avx512",
-    AVX2.features + _AVX512_FEATURES,
-    16,
-    32,
-    True,
-    _pmaddwd("avx512.pmaddw.d.512"),
-    pair_dot=_pmaddubsw("avx512.pmaddubs.w.512"),
-)
+_AVX512_FEATURES = (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl")
+AVX512 = replace(AVX2, name="avx512", features=_AVX512_FEATURES, lanes=16, registers=32)
 AVX512_VNNI = _with_vnni(AVX512, "avx512vnni")
-NEON = Target("neon", ("neon",), 4, 32, True, _WIDENING)
+NEON = Target("neon", ("neon",), 4, 32, True, _WIDENING, is_x86=False)
 NEON_DOT = replace(
     NEON,
     name="neon-dot",

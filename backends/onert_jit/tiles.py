@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from onert_jit import pairs
-from onert_jit.target import Dot, Target
+from onert_jit.target import INT8, UINT8, Dot, Target
 from onert_py.lowering.expr import FLOAT32
 from onert_py.lowering.forms import Template
 
@@ -39,7 +39,7 @@ class Problem(NamedTuple):
     runs: int  # of neighbouring source elements in one window
     run: int
     is_grouped: bool
-    is_even: bool  # whether windows lie at one distance, even from line to line
+    is_even: bool  # whether windows and results lie at one distance, even from line to line
     spare_vectors: int  # accumulators per pixel that hold no channels
 
 
@@ -50,10 +50,10 @@ def dot_for(kernel: Template, target: Target) -> Dot:
     is_bytes = kernel.source.dtype.itemsize == 1 and kernel.weights.data is not None and kernel.weights.shape[0] == 1
     if is_bytes and target.byte_dot:
         return target.byte_dot
-    if is_bytes and target.pair_dot and (tensor := kernel.weights.tensor) and tensor.data is not None:
+    if is_bytes and target.has_byte_pairs and (tensor := kernel.weights.tensor) and tensor.data is not None:
         weights = tensor.data.reshape(kernel.shape[3], -1, run_length(kernel))
         if found := pairs.best_span(tensor, weights, kernel.weights_zero, target.lanes):
-            return target.pair_dot._replace(span=found[0], time=round(found[1], 2))
+            return Dot(UINT8, INT8, 4, span=found[0], time=round(found[1], 2))
     return target.word_dot
 
 

@@ -17,8 +17,8 @@ import numpy as np
 
 from onert_jit.builder import Register, Value, literal
 from onert_jit.contract import ContractPlan
+from onert_jit.epilogue import finish
 from onert_jit.image import Image
-from onert_jit.pixels import finish
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
 from onert_jit.tiles import FLOAT_DOT, Problem, choose_tile
@@ -299,7 +299,9 @@ class Winograd:
                             _transformed(writer, self.matrices[1][2], line, lambda k: (k + 1) // 2)
                         ):
                             with writer.below(x + j, width):
-                                finish(kernel, writer, (n, y + i, x + j), channel, lanes, [writer.add(total, start)])
+                                finish(
+                                    kernel, writer, [(n, y + i, x + j)], channel, lanes, [[writer.add(total, start)]]
+                                )
         return writer.finished(
             name="back",
             result=kernel.out.tensor,

@@ -1,0 +1,90 @@
+"""The integer instructions that LLVM does not find by itself. Each also stands in plain IR, which any processor runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from onert_jit.builder import Builder, Value, literal
+from onert_jit.target import INT16, Dot, Target
+
+# For 128, 256 and 512 bits.
+_X86_NAMES = {
+    "word pairs": ("sse2.pmadd.wd", "avx2.pmadd.wd", "avx512.pmaddw.d.512"),
+    "byte pairs": ("ssse3.pmadd.ub.sw.128", "avx2.pmadd.ub.sw", "avx512.pmaddubs.w.512"),
+    "pick": ("ssse3.pshuf.b.128", "avx2.pshuf.b", "avx512.pshuf.b.512"),
+    "pack int16": ("sse2.packssdw.128", "avx2.packssdw", "avx512.packssdw.512"),
+    "pack int8": ("sse2.packsswb.128", "avx2.packsswb", "avx512.packsswb.512"),
+    "pack uint8": ("sse2.packuswb.128", "avx2.packuswb", "avx512.packuswb.512"),
+}
+
+
+class Instructions(Builder):
+    """Operands fill whole registers."""
+
+    def __init__(self, target: Target) -> None:
+        super().__init__()
+        self.target = target
+
+    def _x86(self, name: str, kind: str, *operands: Value) -> Value:
+        lanes = self.target.lanes
+        intrinsic = _X86_NAMES[name][lanes.bit_length() - 3]
+        return self.call(f"llvm.x86.{intrinsic}", kind, 32 * lanes // int(kind[1:]), *operands)
+
+    def dot(self, dot: Dot, x: Value, weights: Value, total: Value) -> Value:
+        """Each lane of `total` plus the products of its `dot.depth` lanes of the operands."""
+        if total.kind == "float":
+            return self.multiply_add(x, weights, total)
+        if self.target.is_emulated or dot.depth == 1:
+            products = self.binary("mul", self.resize(x, "i32", dot.source.kind == "i"), self.resize(weights, "i32"))
+            for k in range(dot.depth):
+                total = self.add(total, self.shuffle(products, range(k, products.lanes, dot.depth)))
+            return total
+        if dot.intrinsic is None:
+            return self.add(total, self._x86("word pairs", "i32", x, weights))
+        if self.target.is_x86:  # the signature that every LLVM version accepts
+            x, weights = (self.convert("bitcast", value, "i32", total.lanes) for value in (x, weights))
+        return self.call(dot.intrinsic, "i32", total.lanes, total, x, weights)
+
+    def pair_products(self, x: Value, weights: Value) -> Value:
+        """Unsigned bytes times signed ones, with neighbouring products added in 16 bits."""
+        if not self.target.is_emulated:
+            return self._x86("byte pairs", "i16", x, weights)
+        products = self.binary("mul", self.resize(x, "i16", signed=False), self.resize(weights, "i16"))
+        return self.intrinsic("sadd.sat", *(self.shuffle(products, range(k, x.lanes, 2)) for k in (0, 1)))
+
+    def picked(self, table: Value, order: Value) -> Value:
+        """Byte k is byte order[k] of its own 16 bytes of `table`."""
+        if not self.target.is_emulated:
+            return self._x86("pick", "i8", table, order)
+        result = table
+        for k in range(16):
+            byte = self.shuffle(table, [lane // 16 * 16 + k for lane in range(table.lanes)])
+            result = self.select(self.binary("icmp eq", order, k), byte, result)
+        return result
+
+    def _packed(self, pair: Sequence[Value], dtype: np.dtype) -> Value:
+        """Saturated to half the width. Each 16 bytes of the result come from the same 16 of one, then of the other."""
+        (first, second), kind, limits = pair, f"i{8 * dtype.itemsize}", np.iinfo(dtype)
+        if not self.target.is_emulated:
+            return self._x86(f"pack {dtype.name}", kind, first, second)
+        order = np.arange(2 * first.lanes).reshape(2, -1, 8 // dtype.itemsize).transpose(1, 0, 2)
+        return self.resize(
+            self.clamped(self.shuffle(first, order.ravel().tolist(), second), limits.min, limits.max), kind
+        )
+
+    def clamped(self, x: Value, low: int, high: int) -> Value:
+        return self.intrinsic("smin", self.intrinsic("smax", x, literal(low, x.kind)), literal(high, x.kind))
+
+    def narrowed(self, values: Sequence[Value], addend: int, bounds: tuple[int, int], dtype: np.dtype) -> Value:
+        """On x86: int32 vectors plus a small `addend` and within `bounds`, end to end in one register of `dtype`."""
+        count, limits, halves = 4 // dtype.itemsize, np.iinfo(dtype), []
+        values = [*values, *values[-1:] * (count - len(values))]
+        for k in range(0, count, 2):
+            half = self._packed(values[k : k + 2], INT16)
+            half = self.intrinsic("sadd.sat", half, literal(addend, "i16")) if addend else half
+            halves.append(half if bounds == (limits.min, limits.max) else self.clamped(half, *bounds))
+        packed = self._packed(halves, dtype) if count == 4 else halves[0]
+        order = np.arange(packed.lanes).reshape(-1, count, 4).transpose(1, 0, 2)
+        return self.shuffle(packed, order.ravel().tolist())
