@@ -1,4 +1,4 @@
-"""The operators, a module per family. Importing this package fills the registry."""
+"""The operators, a module per family."""
 
 from onert_py.ops import (
     activations,
@@ -6,13 +6,11 @@ from onert_py.ops import (
     control,
     conversion,
     convolution,
-    detection,
     gather,
     joining,
     logic,
     matmul,
     movement,
-    normalization,
     padding,
     pooling,
     random,
@@ -20,20 +18,10 @@ from onert_py.ops import (
     recurrent_simple,
     reduction,
     resize,
-    rotation,
-    scatter,
     shapes,
     slicing,
     softmax,
-    sorting,
-    spectral,
-    stablehlo,
-    stablehlo_windows,
-    tensorflow,
-    text,
     transposed,
     unary,
-    unpooling,
-    volumes,
 )
 from onert_py.ops.base import REGISTRY, Op

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+import importlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, ClassVar, TypeVar
 
 import numpy as np
@@ -76,7 +78,30 @@ class Op:
 
 
 OpType = TypeVar("OpType", bound=type[Op])
-REGISTRY: dict[str, type[Op]] = {}
+# The modules that most models do without. They are imported when an operator is not found, which shortens a start.
+_RARE = """detection normalization rotation scatter sorting spectral stablehlo stablehlo_windows tensorflow text
+    unpooling volumes"""
+_registered: dict[str, type[Op]] = {}
+
+
+class _Registry(Mapping[str, type[Op]]):
+    @cached_property
+    def _all(self) -> dict[str, type[Op]]:
+        for name in _RARE.split():
+            importlib.import_module(f"{__package__}.{name}")
+        return _registered
+
+    def __getitem__(self, name: str) -> type[Op]:
+        return _registered.get(name) or self._all[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._all)
+
+    def __len__(self) -> int:
+        return len(self._all)
+
+
+REGISTRY = _Registry()
 
 
 def register(
@@ -86,7 +111,7 @@ def register(
         cls.name, cls.options_table, cls.custom = name, options, custom
         # Classes are named as in onert, where it has the operator. The most specific name is first.
         cls.onert_names = tuple(dict.fromkeys([cls.__name__, *onert, *cls.onert_family]))
-        REGISTRY[name] = cls
+        _registered[name] = cls
         return cls
 
     return add

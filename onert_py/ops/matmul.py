@@ -8,14 +8,28 @@ from dataclasses import dataclass
 from onert_py.errors import UnsupportedError
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
-from onert_py.lowering import At, Expr, Tensor, Window, broadcast_load, define, reshape, transpose
+from onert_py.lowering import (
+    FLOAT32,
+    At,
+    Expr,
+    Tensor,
+    Window,
+    broadcast_load,
+    cast,
+    constant,
+    define,
+    reshape,
+    transpose,
+)
 from onert_py.ops.base import Computation, register
 from onert_py.ops.checks import broadcast, require, require_rank
+from onert_py.ops.digits import INT8, MOST_TERMS, float_rows_times
 from onert_py.ops.products import INT16, Products, Weighted
 from onert_py.ops.scaling import RealRequantizer, Requantizer, WideRequantizer, activate
-from onert_py.ops.stored import Stored, dequantized
+from onert_py.ops.stored import Stored
 
-FEW_ROWS, FEWEST_STREAMED_WEIGHTS = 4, 1 << 15
+FEW_ROWS = 4  # for these, each weight is widened as it is used
+FEWEST_NARROW_WEIGHTS = 1 << 16  # fewer stay in the cache as floats, and need only one kernel
 
 
 @register("FULLY_CONNECTED", "FullyConnectedOptions")
@@ -27,6 +41,7 @@ class FullyConnected(Weighted):
     keep_num_dims: bool = False
     asymmetric_quantize_inputs: bool = False
     quantized_bias_type: str = "FLOAT32"
+    dequantizes: bool = False  # no option of the schema: passes/weights.py sets it, and the input then stays float32
 
     def products(self, node: Operation) -> Products:
         x, weights, bias = node.operands
@@ -53,22 +68,38 @@ class FullyConnected(Weighted):
     def lower(self, node: Operation, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
         products, (units, depth) = self.products(node), weights.shape
         rows = x.size // depth
-        if products.has_stored_weights and rows <= FEW_ROWS and weights.size >= FEWEST_STREAMED_WEIGHTS:
-            return reshape(self._streamed(products, reshape(x, (rows, depth)), weights, bias), node.output.shape)
+        if products.has_stored_weights and weights.size >= FEWEST_NARROW_WEIGHTS:
+            narrow = _narrow_product(products.weights, reshape(x, (rows, depth)), weights, self.dequantizes)
+            if narrow is not None:
+                return reshape(self._finished(narrow, bias), node.output.shape)
         weights = reshape(products.operand(weights), (1, units, 1, 1, depth))
         sums = products.lower(reshape(x, (1, 1, rows, depth)), weights, bias, Window(), (1, 1, rows, units))
         return reshape(sums, node.output.shape)
 
-    def _streamed(self, products: Products, x: Tensor, weights: Tensor, bias: Tensor | None) -> Tensor:
-        """Memory limits a product with few rows, so each weight is widened only as it is used."""
-        stored = Stored(products.weights, weights)
-        offsets = products.bias and bias and reshape(dequantized(products.bias, bias), (stored.rows,))
+    def _finished(self, sums: Tensor, bias: Tensor | None) -> Tensor:
+        offsets = bias and reshape(bias, (bias.size,))
 
         def element(at: At) -> Expr:
-            total = stored.dot(at[0], lambda k: x[at[1], k])
-            return activate(total + offsets[at[0]] if offsets else total, self.fused_activation_function)
+            total = sums[at] + cast(offsets[at[1]], FLOAT32) if offsets else sums[at]
+            return activate(total, self.fused_activation_function)
 
-        return transpose(define((stored.rows, x.shape[0]), x.dtype, element), (1, 0))
+        return define(sums.shape, FLOAT32, element)
+
+
+def _narrow_product(operand: Operand, x: Tensor, weights: Tensor, keeps_floats: bool) -> Tensor | None:
+    """The product of float rows with quantized weights, if there is a quicker way than to widen all of those first."""
+    quantization, (units, depth), zero = operand.quantization, weights.shape, operand.zero_point
+    assert quantization is not None
+    if quantization.per_channel and quantization.axis and not quantization.block:
+        return None
+    is_plain = weights.dtype == INT8 and abs(zero) < 128 and (quantization.zero_points == zero).all()
+    if is_plain and depth <= MOST_TERMS and not (quantization.block or keeps_floats):
+        sums, scales = float_rows_times(x, weights, zero), constant(quantization.scales)
+        return define(sums.shape, FLOAT32, lambda at: sums[at] * broadcast_load(scales, at))
+    if x.shape[0] > FEW_ROWS:
+        return None
+    stored = Stored(operand, weights)
+    return transpose(define((units, x.shape[0]), FLOAT32, lambda at: stored.dot(at[0], lambda k: x[at[1], k])), (1, 0))
 
 
 def _swapped(tensor: Tensor) -> Tensor:

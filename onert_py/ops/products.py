@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -31,6 +32,7 @@ from onert_py.lowering import (
 )
 from onert_py.ops.base import Op
 from onert_py.ops.checks import FLOATS, QUANTIZED, dtypes, require, require_type
+from onert_py.ops.digits import INT8, MOST_TERMS, contract_int16
 from onert_py.ops.scaling import (
     Requantizer,
     WideRequantizer,
@@ -190,6 +192,8 @@ class Products:
             form = contract if weights.rank == 5 else depthwise
             zeros = {"source_zero": source_zero, "weights_zero": weights_zero}
             return form(source, weights, window, shape, dtype, finish, bias=start, **zeros)
+        if weights.rank == 5 and weights.dtype == INT8 and math.prod(weights.shape[2:]) <= MOST_TERMS:
+            return contract_int16(source, weights, window, shape, dtype, finish, self.zero_points)
 
         def element(at: At) -> Expr:
             def product(tap: At) -> Expr:

@@ -1,8 +1,8 @@
-"""Random numbers, from the counter-based generators of Salmon et al. (2011), in the order in which LiteRT draws them."""
+"""Random numbers from the counter-based generators of Salmon et al. (2011), in the order that LiteRT draws them."""
 
 from __future__ import annotations
 
-import secrets
+import os
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -63,8 +63,13 @@ class Random(Op):
     seed2: int = 0
 
     @property
+    def _seeds(self) -> list[int]:
+        """LiteRT keeps 32 bits of each."""
+        return [(seed + 2**31) % 2**32 - 2**31 for seed in (self.seed, self.seed2)]
+
+    @property
     def is_seeded(self) -> bool:
-        return bool(self.seed or self.seed2)
+        return any(self._seeds)
 
     def shape(self, *inputs: Any) -> Shape:
         return sizes(inputs[0])
@@ -84,7 +89,7 @@ class Random(Op):
     def reference(self, node: Operation) -> Computation:
         def compute(*inputs: Any) -> list[np.ndarray]:
             position = 0 if inputs[-1] is None else inputs[-1].item()
-            key, stream = (self.seed, self.seed2) if self.is_seeded else map(secrets.randbits, (64, 64))
+            key, stream = self._seeds if self.is_seeded else np.frombuffer(os.urandom(16), np.uint64).tolist()
             values, used = self.draw(node.output, lambda count: philox(key, position, stream, count), *inputs[:-1])
             return [values, np.array((position + used) % 2**63, INT64)][: len(node.outputs)]
 

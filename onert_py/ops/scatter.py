@@ -52,7 +52,7 @@ from onert_py.ops.reduction import JOINS
 from onert_py.ops.scaling import limits
 
 # The work is the product of both counts, so many updates to many results are quicker on the host.
-FEW_UPDATES, SMALL_SEARCH = 64, 1 << 22
+FEW_UPDATES, SMALL_SEARCH = 16, 1 << 21
 Update = Callable[[At, Index], tuple[Expr, Expr]]  # whether that update reaches that result, and its value there
 
 

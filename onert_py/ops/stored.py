@@ -1,8 +1,7 @@
-"""Quantized tensors that stand for their real values. Generated code keeps the constant ones as small as the file does."""
+"""Quantized tensors that stand for their real values. Generated code keeps the constant ones small."""
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -84,20 +83,17 @@ class Stored:
         return self.centred(at[0], k) * self.parameter(0, at[0], k)
 
     def dot(self, row: Index, x: Callable[[Index], Expr]) -> Expr:
-        """The sum of a row's real values, each times `x` of its position."""
-        scales = self.columns[0]
-        scales_vary = self.block or math.prod(scales.shape[1:]) > 1
-        # A term takes two vectors of values that share their bytes or their scale.
-        in_pairs = (self.block or self.depth) % (2 * HALF_GROUP) == 0 and (self.block or not scales_vary)
-        runs, width = (2, HALF_GROUP) if in_pairs and (self.block or self.is_packed) else (1, self.block or 1)
+        """The sum of a row's real values, each times `x` of its position. Scales must go by blocks or by rows."""
+        # A term takes two vectors of values that share their bytes and their scale.
+        group = self.block or self.depth
+        runs, width = (1, group) if group % (2 * HALF_GROUP) else (2, HALF_GROUP)
 
         def term(at: At) -> Expr:
             first = at[0] * runs * width + at[1]
             head, *tail = (self.centred(row, k) * x(k) for k in (first + run * width for run in range(runs)))
-            return sum(tail, head) * self.parameter(0, row, first) if scales_vary else sum(tail, head)
+            return sum(tail, head) * self.parameter(0, row, first)
 
-        total = reduce("add", [self.depth // (runs * width), width], term)
-        return total if scales_vary else total * self.parameter(0, row, Index.of(0))
+        return reduce("add", [self.depth // (runs * width), width], term)
 
 
 def dequantized(operand: Operand, tensor: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import Operand
 from onert_py.ops.gather import Gather
+from onert_py.ops.matmul import FullyConnected
 from onert_py.ops.scaling import without_blocks
 
 _WEIGHT_POSITIONS = {"FULLY_CONNECTED": 1, "CONV_2D": 1, "BATCH_MATMUL": 1, "EMBEDDING_LOOKUP": 1, "GATHER": 0}
@@ -30,7 +31,7 @@ def _quantized(operand: Operand | None) -> Operand | None:
 
 
 def with_stored_weights(graph: Graph) -> Sequence[Operation]:
-    """The graph's operations. A DEQUANTIZE of weights is bypassed, and blockwise constants are expanded for the rest."""
+    """The graph's operations. A DEQUANTIZE of weights is bypassed, and other readers get blocks expanded."""
     sources = {
         operation.output: _quantized(operation.inputs[0])
         for operation in graph.operations
@@ -45,7 +46,7 @@ def with_stored_weights(graph: Graph) -> Sequence[Operation]:
             stored = x if x and x.quantization and x.quantization.block else sources.get(x)
             if stored and _reads_real_values(operation, position):
                 inputs[position] = stored
-                op = replace(op, dequantizes=True) if isinstance(op, Gather) else op
+                op = replace(op, dequantizes=True) if isinstance(op, Gather | FullyConnected) else op
             elif x:
                 inputs[position] = without_blocks(x)
         used.update(filter(None, inputs))

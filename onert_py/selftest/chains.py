@@ -114,6 +114,14 @@ def attention(s: Sample) -> Operand:
     return s.op("GELU", dense(s, s.op("RESHAPE", mixed, [3, 11, 24]), 40))
 
 
+@chain("| hybrid int4")
+def dequantized_weights(s: Sample) -> list[Operand]:
+    """Only the storage is quantized, so the arithmetic is float32."""
+    table = s.op("DEQUANTIZE", weights(1030, 256))
+    rows = [s.op("GATHER", table, positions(count, below=1030)) for count in (2, 9)]
+    return [s.op("FULLY_CONNECTED", x, table, None) for x in rows]
+
+
 @chain("float32")
 def recurrent_cell(s: Sample) -> list[Operand]:
     gates = s.op("ADD", dense(s, s.tensor(data(1, 21)), 36), dense(s, s.tensor(data(1, 12)), 36))

@@ -74,10 +74,10 @@ def _matrix_products() -> Iterator[Case]:
     yield from dense("float32 int8 int16", data(3, 11, 40), weights(33, 40, axis=None), BIAS, keep_num_dims=True)
     yield from dense("float32 | int8", data(3, 2, 2, 5), weights(3, 20), None)
     yield from dense("float32", data(5, 9), data(6, 9), data(6))
-    yield from dense("hybrid int4 blockwise", data(1, 256), weights(131, 256), BIAS, **RELU)
-    yield from dense("| hybrid int4", data(3, 250), weights(140, 250, axis=None), None)
-    yield from dense("| blockwise", data(2, 384), weights(90, 384, block=128), BIAS)
-    yield from dense("| blockwise", data(2, 240), weights(150, 240, block=16), BIAS)
+    yield from dense("hybrid int4 blockwise", data(1, 512), weights(131, 512), BIAS, **RELU)
+    yield from dense("| hybrid int4", data(3, 250), weights(270, 250, axis=None), None)
+    yield from dense("| blockwise", data(2, 384), weights(190, 384, block=128), BIAS)
+    yield from dense("| blockwise", data(2, 240), weights(280, 240, block=16), BIAS)
     yield from dense("blockwise | hybrid int4", data(9, 512), weights(515, 512), BIAS)
     for adj_x in (False, True):
         for adj_y in (False, True):

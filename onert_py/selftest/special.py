@@ -113,7 +113,7 @@ def _signals() -> Iterator[Case]:
 
 
 def _random() -> Iterator[Case]:
-    seeds = {"seed": 7, "seed2": -(2**40)}
+    seeds = {"seed": 7, "seed2": -(2**40) - 5}
     yield from each("RANDOM_UNIFORM", "| float32!", [3, 7], **seeds)
     yield from each("RANDOM_STANDARD_NORMAL", "| float32!", [3, 6], **seeds)
     yield from each("MULTINOMIAL", "| float32!", data(3, 9), 11, to="int64", **seeds)
