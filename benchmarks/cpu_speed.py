@@ -11,9 +11,8 @@ import statistics
 import sys
 from pathlib import Path
 
-import numpy as np
-
 import onert_py
+from onert_py.cli.files import made_up_inputs
 from timing import time_in_turns
 
 MODELS = Path(os.environ.get("ONERT_TEST_DATA", Path(__file__).parents[2] / "shared")) / "models"
@@ -25,18 +24,7 @@ def speed_set():
 
 
 def sample_inputs(session):
-    """Seeded. Wide integers are taken for ids or masks, and are 0 or 1."""
-    rng, inputs = np.random.default_rng(0), []
-    for info in session.inputs:
-        dtype = np.dtype(info.dtype)
-        if dtype.kind == "f":
-            inputs.append(rng.random(info.shape).astype(dtype))
-        else:
-            low, high = (
-                (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" and dtype.itemsize <= 2 else (0, 1)
-            )
-            inputs.append(rng.integers(low, high, info.shape, endpoint=True).astype(dtype))
-    return inputs
+    return made_up_inputs(session.inputs)
 
 
 def litert(path, threads, inputs):

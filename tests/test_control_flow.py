@@ -7,6 +7,8 @@ import pytest
 
 from onert_py import InputError, ModelError, Session
 from onert_py.backend.contract import Repetition
+from onert_py.formats import serialize
+from onert_py.ops.control import StablehloWhile
 from oracle import litert
 from small_models import floats, traced
 
@@ -147,3 +149,21 @@ def test_a_composite_runs_its_decomposition(backend):
     )
     session = Session(model, backends=backend, fallback=False)
     np.testing.assert_array_equal(session.run(floats(3))[0], floats(3) ** 2)
+
+
+def test_a_case_takes_its_last_branch_for_any_other_index():
+    branches = [traced(lambda b, x, k=k: b.add("ADD", [x, float(k)]), (2,)) for k in range(3)]
+    model = traced(
+        lambda b, k, x: b.add("STABLEHLO_CASE", [k, x], b.operand("float32"), branch_subgraphs=branches),
+        np.int32(0),
+        (2,),
+    )
+    session = Session(serialize(model), backends="jit")
+    assert [session.run([k, np.zeros(2, np.float32)])[0][0] for k in range(-1, 5)] == [2, 0, 1, 2, 2, 2]
+
+
+def test_stablehlos_while():
+    model = looping(lambda b, k, x: [b.add("NEG", [x])], floats(2))
+    [loop] = model.graphs[0].operations
+    loop.op = StablehloWhile(**loop.op.subgraphs())
+    np.testing.assert_array_equal(Session(serialize(model), backends="cpu").run([3, floats(2)])[1], -floats(2))

@@ -101,6 +101,13 @@ def test_an_unavailable_backend_that_is_needed_says_what_to_install(plugins, opt
         placed(**options)
 
 
+def test_a_device_that_is_asked_for_is_used_or_missed(plugins):
+    assert placed(device=0) == "opencl jit opencl"
+    plugins["opencl"] = Plugin(missing="no device matches")
+    with pytest.raises(BackendError, match=r"device 'H100'.*install a driver.*no device matches"):
+        placed(device="H100")
+
+
 def test_without_fallback_a_refusal_is_an_error(plugins):
     with pytest.raises(UnsupportedError, match=r"operator 1 \(ABS\).*opencl: it is refused"):
         placed(backends="opencl", fallback=False)

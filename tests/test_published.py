@@ -19,6 +19,7 @@ from oracle import litert
         "models/tflm_keyword_scrambled",
         "models/tflm_micro_speech_lstm_int8",
         "small/aeq_channel_i4rangedvalues_fc",
+        "small/tfl_add_quantized_int8",
         "small/tfl_custom_lstm",
         "small/tfl_multi_subgraphs_while",
     ],

@@ -35,7 +35,7 @@ _ENUMERATIONS = {
     **dict.fromkeys(("quantized_bias_type", "in_data_type", "out_data_type", "output_type"), "TensorType"),
     **dict.fromkeys(("out_type", "idx_out_type", "key_dtype", "value_dtype"), "TensorType"),
 }
-_TFLITE_NAMES = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y"}
+_OUR_NAMES = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y", "branch_subgraph_indices": "branch_subgraphs"}
 # An operator table has two unions of options: (enumeration, slot of the tag). The table is in the next slot.
 _UNIONS = (("BuiltinOptions", 3), ("BuiltinOptions2", 11))
 
@@ -60,8 +60,8 @@ def _options(cls: Any) -> list[_Option]:
     for attribute in vars(_table_class(cls.options_table)()):
         name = re.sub("[A-Z]", lambda capital: "_" + capital[0].lower(), attribute)
         enumeration = _ENUMERATIONS.get(f"{cls.options_table}.{name}", _ENUMERATIONS.get(name))
-        for field in fields & {name, _TFLITE_NAMES.get(name), name.replace("subgraph_index", "subgraph")}:
-            found.append(_Option(field, attribute, enumeration, field.endswith("_subgraph")))
+        for field in fields & {name, _OUR_NAMES.get(name), name.replace("subgraph_index", "subgraph")}:
+            found.append(_Option(field, attribute, enumeration, "_subgraph" in field))
     return found
 
 
@@ -82,7 +82,7 @@ def read(cls: Any, operator: Table, subgraph: Callable[[int], Graph]) -> Op:
     for option in options:
         value = getattr(stored, option.attribute)
         if option.is_subgraph:
-            value = subgraph(value)
+            value = subgraph(value) if isinstance(value, int) else tuple(map(subgraph, value.tolist()))
         elif option.enumeration:
             value = schema.names(option.enumeration)[value]
         elif isinstance(value, np.ndarray):
@@ -102,7 +102,7 @@ def write(op: Op, operator: Any, subgraph_index: Callable[[Graph], int]) -> None
     for option in _options(cast(Any, type(op))):
         value = getattr(op, option.field)
         if option.is_subgraph:
-            value = subgraph_index(value)
+            value = subgraph_index(value) if isinstance(value, Graph) else list(map(subgraph_index, value))
         elif option.enumeration and value is not None:
             if value not in schema.values(option.enumeration):
                 raise ModelError(f"{op.name}: {option.field} cannot be {value!r}")

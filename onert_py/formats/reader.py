@@ -15,6 +15,7 @@ from onert_py.formats.table import INT8, INT32, UINT8, UINT32, UINT64, Table
 from onert_py.ir.graph import Graph, Model, Operation, Signature
 from onert_py.ir.operand import Operand, Quantization
 from onert_py.ops.base import REGISTRY, Op
+from onert_py.ops.binary import Binary
 from onert_py.ops.external import External, refuse
 from onert_py.ops.scaling import without_blocks
 
@@ -57,6 +58,7 @@ class _Reader:
         self.subgraphs, self.buffers = self.root.tables(2), self.root.tables(4)
         self.graphs: dict[int, Graph] = {}
         self.operands: dict[int, list[Operand]] = {}  # of each graph that has been begun
+        self.scaled_floats: dict[Operand, Table] = {}  # with their quantization
 
     def model(self) -> Model:
         if not self.subgraphs:
@@ -99,6 +101,7 @@ class _Reader:
         for position, operator in enumerate(self.operators[index]):
             inputs = [None if tensor == -1 else _at(operands, tensor, "tensor") for tensor in operator.integers(1)]
             operations.append(Operation(self.op(operator), inputs, listed(operator, 2), position, listed(operator, 8)))
+            self.retype(operations[-1])
         outputs = list(map(without_blocks, listed(table, 2)))
         graph = self.graphs[index] = Graph(listed(table, 1), outputs, operations, table.text(4))
         # Converters leave sample data in some computed tensors, and empty constants have no data at all.
@@ -109,6 +112,15 @@ class _Reader:
             elif operand.size == 0:
                 operand.data = np.zeros(operand.shape, operand.dtype)
         return graph
+
+    def retype(self, operation: Operation) -> None:
+        """Old files call some quantized results float32. LiteRT gives them the type of the operator's input."""
+        x = next(iter(operation.inputs), None)
+        if isinstance(operation.op, Binary) and x and x.quantization:
+            for output in operation.outputs:
+                if table := self.scaled_floats.pop(output, None):
+                    output.dtype = x.dtype
+                    self.quantize(output, table, [])
 
     def op(self, operator: Table) -> Op:
         name, custom = self.codes[operator.scalar(0, UINT32)]
@@ -173,6 +185,8 @@ class _Reader:
             encodings.in_blocks(operand, operand.data, scales, zero_points)
         elif tag > 1:
             raise UnsupportedError("its kind of quantization is not supported")
+        elif operand.dtype == _FLOAT32 and table.array(2, np.float32).size:
+            self.scaled_floats[operand] = table
         elif operand.dtype.kind in "iu" and (scales := table.array(2, np.float32)).size:
             stored, zero_points = table.array(3, np.int64), np.zeros(scales.size, np.int64)
             if stored.size:

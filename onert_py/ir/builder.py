@@ -113,7 +113,7 @@ class ModelBuilder:
             raise ModelError("there is no such operator")
         for name, value in options.items():
             if isinstance(value, list):
-                options[name] = tuple(value)
+                options[name] = tuple(item.graphs[0] if isinstance(item, Model) else item for item in value)
             elif isinstance(value, Model):
                 options[name] = value.graphs[0]
         try:

@@ -46,6 +46,26 @@ class While(Calling):
     body_subgraph: Any = None
 
 
+@register("STABLEHLO_WHILE", "StablehloWhileOptions")
+class StablehloWhile(While):
+    """The same under another name."""
+
+
+@register("STABLEHLO_CASE", "StablehloCaseOptions")
+@dataclass(frozen=True)
+class Case(Op):
+    """Its first input picks a branch, the last one if it is out of range. A session turns it into nested IFs."""
+
+    arity: ClassVar[tuple[int, int | None]] = (1, None)
+    branch_subgraphs: tuple[Graph, ...] = ()
+
+    def result_dtype(self, *inputs: Operand) -> None:
+        return None
+
+    def infer(self, *inputs: Operand) -> list[Shape]:
+        raise DataDependentShape(inputs[0])
+
+
 @register("IF", "IfOptions")
 @dataclass(frozen=True)
 class If(Calling):

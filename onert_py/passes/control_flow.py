@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from onert_py.errors import ModelError, OnertError
-from onert_py.ir.graph import Operation
-from onert_py.ir.operand import Operand
+from onert_py.ir.graph import Graph, Operation
+from onert_py.ir.operand import Operand, fresh, integers
 from onert_py.ops import REGISTRY, control
 from onert_py.ops.binary import Binary
 from onert_py.ops.unary import Unary
@@ -35,6 +37,34 @@ def check_subgraphs(operation: Operation) -> None:
     for own, other, what in pairs:
         if [operand.dtype for operand in own] != [operand.dtype for operand in other]:
             raise ModelError(f"its {what} {other} do not match {own}")
+
+
+def as_branches(operation: Operation) -> list[Operation]:
+    """A STABLEHLO_CASE as an IF between its first half of branches and its second. Any other operation as it is."""
+    op = operation.op
+    if not isinstance(op, control.Case):
+        return [operation]
+    if not op.branch_subgraphs or not operation.inputs or None in operation.inputs:
+        raise ModelError(f"{operation} needs an index and a branch")
+
+    def choose(first: int, stop: int, inputs: list[Any], outputs: list[Operand]) -> list[Operation]:
+        index, *arguments = inputs
+        if stop - first == 1:
+            return [Operation(control.Composite(op.branch_subgraphs[first]), arguments, outputs, operation.index)]
+        middle, sides = (first + stop) // 2, []
+        for span in ((first, middle), (middle, stop)):
+            own, results = list(map(fresh, inputs)), list(map(fresh, outputs))
+            sides.append(Graph(own, results, choose(*span, own, results)))
+        above, below, flag = (Operand("branch", np.dtype(bool), index.shape) for _ in range(3))
+        steps = [
+            (REGISTRY["GREATER_EQUAL"](), [index, integers([first], index.dtype)], [above]),
+            (REGISTRY["LESS"](), [index, integers([middle], index.dtype)], [below]),
+            (REGISTRY["LOGICAL_AND"](), [above, below], [flag]),
+            (control.If(*sides), [flag, *inputs], outputs),
+        ]
+        return [Operation(*step, operation.index) for step in steps]
+
+    return choose(0, len(op.branch_subgraphs), operation.inputs, operation.outputs)
 
 
 def inline(tracer: Tracer, operation: Operation) -> list[Operand] | None:

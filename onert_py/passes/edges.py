@@ -14,6 +14,7 @@ from onert_py.ir.operand import Operand
 from onert_py.ops import REGISTRY, control
 from onert_py.ops.external import CustomOp, External, refuse
 from onert_py.ops.scaling import is_quantized
+from onert_py.passes.control_flow import as_branches
 
 NO_OPERATOR = -1  # the index of an operation that the file does not have
 
@@ -53,7 +54,7 @@ def with_kernels(graphs: list[Graph], kernels: Mapping[str, Any]) -> dict[Graph,
 
     def visit(graph: Graph) -> Graph:
         if graph not in done:
-            done[graph] = replace(graph, operations=list(map(bind, graph.operations)))
+            done[graph] = replace(graph, operations=[bind(x) for y in graph.operations for x in as_branches(y)])
         return done[graph]
 
     for graph in graphs:

@@ -19,7 +19,7 @@ from onert_py.scheduling.settings import Settings
 
 # From this many operations on, reading a backend's answers from disk is quicker than asking it.
 _WORTH_CACHING = 16
-_CPU_BACKENDS = ("jit", "cpu")
+_GPU_BACKENDS, _CPU_BACKENDS = ("cuda", "opencl"), ("jit", "cpu")
 # How the names of GPUs begin in /dev.
 _GPU_NODES = ("nvidia", "nvhost", "nvgpu", "dri", "kfd", "dxg", "mali", "kgsl", "galcore", "pvr")
 _log = logging.getLogger("onert_py")
@@ -68,13 +68,18 @@ class ManualScheduler:
             backend = self._load(id)
             return not isinstance(backend, str) and backend.config.device.is_gpu
 
+        if self.settings.options.device is not None:  # never run on the CPU in place of a device that was asked for
+            if found := next((id for id in _GPU_BACKENDS if not isinstance(self._load(id), str)), None):
+                return found, *_CPU_BACKENDS
+            reasons = "; ".join(f"{id}: {self._load(id)}" for id in _GPU_BACKENDS)
+            raise BackendError(f"device {self.settings.options.device!r} is unavailable ({reasons})")
         # Asking the drivers takes a quarter of a warm start, so a machine with no sign of a GPU is asked only once.
         nodes = sorted(os.listdir("/dev")) if sys.platform == "linux" else None
-        key = "no GPU", nodes, self.settings.options.device
+        key = "no GPU", nodes
         has_no_sign = nodes is not None and not any(name.startswith(_GPU_NODES) for name in nodes)
         if has_no_sign and cache.lookup(key):
             return _CPU_BACKENDS
-        if first := next(filter(finds_gpu, ("cuda", "opencl")), None):
+        if first := next(filter(finds_gpu, _GPU_BACKENDS), None):
             return first, *_CPU_BACKENDS
         if has_no_sign:
             cache.store(key, True)
