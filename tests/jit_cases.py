@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from onert_py import ModelBuilder
+from onert_jit.compiler import compile_graph
+from onert_py import ModelBuilder, Session
+from onert_py.passes.specialize import specialize
 
 CHANNELS = (1, 2, 3, 5, 8, 12, 16, 21, 24, 32, 40, 64, 72, 128)
 
@@ -88,3 +90,30 @@ class Chain:
         return self.builder.build(
             list(dict.fromkeys([tensors[-1], self.pick(*tensors[1:], *tensors[-1:] * 4)]))
         ), self.random(shape)
+
+
+def chain(seed):
+    """(model, input), in each number type by turns."""
+    return Chain(seed, ("float32", "int8", "uint8")[seed % 3]).build()
+
+
+def assert_like_cpu(model, inputs, outputs):
+    for got, wanted in zip(outputs, Session(model, backends="cpu").run(inputs), strict=True):
+        if wanted.dtype.kind == "f":
+            np.testing.assert_allclose(got, wanted, rtol=0, atol=1e-4 * np.abs(wanted).max() + 1e-6)
+        else:
+            np.testing.assert_array_equal(got, wanted)
+
+
+def checked_on_jit(model, inputs, threads=1):
+    """The session's kernels, once two of its runs have given the `cpu` backend's outputs."""
+    session = Session(model, backends="jit", threads=threads, fallback=False)
+    first = session.run(inputs)
+    assert_like_cpu(model, inputs, first)
+    np.testing.assert_equal(session.run(inputs), first)
+    return [function.stage for step in session._executor().steps for function in step.sequence.functions]
+
+
+def compiled_for(model, target, triple, threads=1):
+    graph = model.graphs[0]
+    return compile_graph(specialize(graph, [x.shape for x in graph.inputs]).graph, target, threads, triple)

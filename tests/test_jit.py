@@ -1,0 +1,128 @@
+"""The jit backend's tiles, layouts and schedules on every target, against the `cpu` backend."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+import onert_py
+from jit_cases import Chain, chain, checked_on_jit, compiled_for
+from onert_jit import config, native, schedule, tensor_builder, tiles, winograd
+from onert_jit.target import AVX2, NEON_DOT, PLAIN, TARGETS, choose_target
+from onert_py.selftest import all_cases, batches, on_backend, run_cases
+
+HOST = choose_target(*native.host_processor())
+EVERY_TARGET = pytest.mark.parametrize("target", TARGETS, ids=lambda target: target.name)
+
+
+def is_native(target):
+    return native.host_processor()[1].issuperset(target.features)
+
+
+@pytest.fixture
+def use(monkeypatch):
+    """Selects a target, which is emulated if this processor lacks it. Arenas start full of NaN."""
+    new_context = tensor_builder.JitTensorBuilder.new_context
+
+    def dirty_context(tensors):
+        context = new_context(tensors)
+        context.arena[4:] = 255
+        return context
+
+    def select(target, **changes):
+        chosen = replace(target if is_native(target) else target.emulated_on(HOST), **changes)
+        monkeypatch.setattr(config, "choose_target", lambda *host: chosen)
+
+    monkeypatch.setattr(tensor_builder.JitTensorBuilder, "new_context", dirty_context)
+    monkeypatch.setattr(schedule, "SMALLEST_TASK", 100)
+    return select
+
+
+@EVERY_TARGET
+def test_chains_of_layers(target, use):
+    use(target)
+    first = 100 * list(TARGETS).index(target)
+    for seed in range(first, first + (27 if target.name == HOST.name else 9)):
+        checked_on_jit(*chain(seed), threads=1 + seed // 3 % 3)
+
+
+def test_chains_strip_by_strip(use, monkeypatch):
+    use(HOST, level2_bytes=8192)
+    monkeypatch.setattr(schedule, "CALL", -1e6)  # so that each strip looks like a gain
+    stages = [stage for seed in range(1000, 1036) for stage in checked_on_jit(*chain(seed), 1 + seed // 3 % 3)]
+    assert sum(" + " in stage.name for stage in stages) > 15
+
+
+@pytest.mark.parametrize(
+    ("size", "stride", "depth"),
+    [((3, 3), 1, 19), ((5, 5), 2, 3), ((7, 7), 2, 3), ((3, 3), 2, 20), ((3, 9), 1, 8), ((5, 1), 1, 16), ((5, 4), 3, 2)],
+)
+def test_winograd(size, stride, depth, use, monkeypatch):
+    use(HOST)
+    monkeypatch.setattr(winograd, "LEAST_GAIN", 0)
+    monkeypatch.setattr(winograd, "_best", winograd._best.__wrapped__)
+    layers = Chain(depth, "float32")
+    x = layers.builder.input("x", (2, 23, 30, depth), "float32")
+    y = layers.weighted("CONV_2D", x, (21, *size, depth), 0, stride_h=stride, stride_w=stride)
+    stages = checked_on_jit(layers.builder.build([y]), layers.random(x.shape), threads=2)
+    assert any("winograd" in stage.name for stage in stages)
+
+
+@EVERY_TARGET
+@pytest.mark.parametrize(("spread", "zero_point"), [(4, 120), (10, 100), (30, 128)])
+def test_extreme_bytes_overflow_nothing(target, spread, zero_point, use):
+    """Each channel meets the source that gives its greatest sum, and the one that gives its least."""
+    use(target)
+    rng, builder, (channels, depth) = np.random.default_rng(spread), onert_py.ModelBuilder(), (35, 150)
+    weights = np.clip(rng.normal(zero_point, spread, (channels, depth)), 0, 255).astype(np.uint8)
+    weights[3, 8:12], weights[20, -2:] = 255, 0
+    x = builder.input("x", (2 * channels, depth), "uint8", 1, 7)
+    result = builder.operand("uint8", 120 * spread, 128)
+    y = builder.add("FULLY_CONNECTED", [x, builder.constant(weights, 1, zero_point)], result)
+    extremes = np.concatenate([weights > zero_point, weights < zero_point]).astype(np.uint8) * 255
+    checked_on_jit(builder.build([y]), extremes)
+
+
+@pytest.mark.parametrize(("spread", "spans"), [(3, {16, 32}), (14, {2, 4, 8}), (90, {None})])
+def test_smaller_weights_share_longer_16_bit_sums(spread, spans):
+    weights = np.clip(np.random.default_rng(0).normal(0, spread, (32, 1, 256)), -127, 127).astype(np.int8)
+    found = tiles.pairs.best_span(tiles.pairs.Tensor(weights.shape, weights.dtype), weights, 0, 8)
+    assert (found and found[0]) in spans
+
+
+@EVERY_TARGET
+def test_every_target_compiles(target):
+    triple = "x86_64-unknown-linux-gnu" if target.is_x86 else "aarch64-unknown-linux-gnu"
+    for seed in (3, 4, 5):
+        objects = compiled_for(chain(seed)[0], target, triple).code
+        assert {code[18] for code in objects} == {62 if target.is_x86 else 183}  # the ELF header's machine
+
+
+@pytest.mark.parametrize(("name", "target"), [("haswell", AVX2), ("generic", PLAIN)])
+@pytest.mark.parametrize("part", range(4))
+def test_matrix_on_a_lesser_target(name, target, part, monkeypatch):
+    if target.name == HOST.name or not is_native(target):
+        pytest.skip(f"{name} is not below this processor")
+    monkeypatch.setenv("ONERT_JIT_CPU", name)
+    for batch in batches([case for case in all_cases() if case.lowered])[part::4]:
+        assert not [(str(r.case), r.detail) for r in run_cases(batch, on_backend("jit")) if r.status != "passed"]
+
+
+def test_the_best_target_is_chosen():
+    for target in TARGETS:
+        assert choose_target("some", set(target.features)).name == target.name
+
+
+@pytest.mark.parametrize(
+    ("value", "problem"), [("icelake-server", "needs avx512f"), ("cortex-a76", "needs neon"), ("z80", "not a known")]
+)
+def test_a_target_that_cannot_run_is_refused(value, problem, monkeypatch):
+    monkeypatch.setenv("ONERT_JIT_CPU", value)
+    monkeypatch.setattr(native, "host_processor", lambda: ("haswell", set(AVX2.features)))
+    with pytest.raises(onert_py.OnertError, match=problem):
+        onert_py.Session(chain(0)[0], backends="jit")
+
+
+def test_a_target_is_named_as_people_type_it(monkeypatch):
+    monkeypatch.setenv("ONERT_JIT_CPU", " Cortex-A76\r\n")
+    assert choose_target("neoverse-v2", set(NEON_DOT.features)).name == "neon-dot"
