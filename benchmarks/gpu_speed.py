@@ -64,11 +64,16 @@ def contender(name, case, model, small):
     if name == "litert":
         return gpu_peers.litert_runner(model, gpu=not small), case.precision
     # These have no int8 on a GPU, so our int8 stands against their fp16.
-    network, fp16 = NETWORKS[case.network], case.precision != "float32"
-    arguments = network.function, network.sample(case.batch, small), fp16, small
+    fp16 = case.precision != "float32"
+    return framework(name, case.network, fp16, case.batch, small), "fp16" if fp16 else "float32"
+
+
+@functools.lru_cache(maxsize=3)  # an int8 case follows the fp16 one, and takes over its peers
+def framework(name, network, fp16, batch, small):
+    arguments = NETWORKS[network].function, NETWORKS[network].sample(batch, small), fp16, small
     if name == "jax":
-        return gpu_peers.jax_runner(*arguments), "fp16" if fp16 else "float32"
-    return gpu_peers.torch_runner(*arguments, compiled=name == "torch.compile"), "fp16" if fp16 else "float32"
+        return gpu_peers.jax_runner(*arguments)
+    return gpu_peers.torch_runner(*arguments, compiled=name == "torch.compile")
 
 
 def run_case(case, names, small, seconds_left):
