@@ -26,7 +26,7 @@ def test_functions_are_accurate(name):
 
 @pytest.mark.parametrize("seed", range(8))
 def test_requantizing_is_exact_at_every_sum(seed):
-    """Each channel's sum takes some 30,000 neighbouring values. Factors include powers of two, whose halves are ties."""
+    """Each sum takes some 30,000 neighbouring values. Factors include powers of two, whose halves are ties."""
     rng, builder = np.random.default_rng(seed), ModelBuilder()
     factors = 2.0 ** (rng.integers(-12, 2, 16) if seed % 2 else rng.uniform(-40 if seed == 6 else -12, 1, 16))
     x = builder.input("x", (1, 256, 128, 2), "int8", 1, 0)
