@@ -19,6 +19,7 @@ from onert_opencl import devices, kernel_generator, tensor_builder
 from onert_opencl.config import OpenClConfig
 from onert_opencl.driver import build_options
 from onert_opencl.kernel_generator import OpenClKernelGenerator
+from onert_opencl.pocl import is_pocl_cpu
 from onert_py import ModelBuilder, Session
 from onert_py.backend.contract import Options
 
@@ -160,7 +161,7 @@ def device(backends):
 
 @pytest.fixture
 def pocl(device):
-    if not devices.is_pocl_cpu(device):
+    if not is_pocl_cpu(device):
         pytest.skip("the device is not PoCL's")
     return device
 
@@ -318,7 +319,7 @@ def test_pocl_without_a_linker_is_unavailable(pocl, tmp_path):
 
 def test_pocl_from_pip_needs_the_c_libraries_too(pocl, monkeypatch, tmp_path):
     pytest.importorskip("pocl_binary_distribution")
-    monkeypatch.setattr(devices, "SYSTEM", tmp_path)
+    monkeypatch.setattr("onert_opencl.pocl.SYSTEM", tmp_path)
     for library in ("lib/gcc/x86_64-linux-gnu/12/libgcc.a", "lib64/libc.so"):
         assert "libc6-dev" in OpenClConfig(Options()).initialize()
         (tmp_path / library).parent.mkdir(parents=True)

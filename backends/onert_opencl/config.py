@@ -27,7 +27,7 @@ class OpenClConfig(Config):
     def initialize(self) -> str | None:
         if reason := forked_after_start(self.id):
             return reason
-        from onert_opencl import devices
+        from onert_opencl import devices, pocl
 
         found = devices.all_devices()
         if not found:
@@ -38,10 +38,12 @@ class OpenClConfig(Config):
         if isinstance(number, str):
             return number
         self.cl_device, self.device = found[number], self._devices[number]
-        self._is_pocl = devices.is_pocl_cpu(self.cl_device)
+        self._is_pocl = pocl.is_pocl_cpu(self.cl_device)
+        if self._is_pocl:
+            pocl.name_unknown_cpu(self.cl_device)
         if self.options.threads and not self.device.is_gpu:
             self.cl_device = devices.with_cores(self.cl_device, self.options.threads)
-        return devices.why_pocl_cannot_link() if self._is_pocl else None
+        return pocl.why_cannot_link() if self._is_pocl else None
 
     def devices(self) -> list[Device]:
         return self._devices

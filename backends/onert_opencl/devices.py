@@ -5,16 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-import shutil
 import sys
-from pathlib import Path
 
 import pyopencl as cl
 
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
-# What the PoCL from pip links each kernel with. Those from other sources depend on what they need.
-_LINKED_LIBRARIES = (("lib*/gcc/*/*/libgcc.a",), ("lib*/libc.so", "lib/*-linux-gnu/libc.so"))
-SYSTEM = Path("/usr")
 
 
 def all_devices() -> list[cl.Device]:
@@ -45,19 +40,6 @@ def shares_host_memory(device: cl.Device) -> bool:
 def preference(device: cl.Device) -> tuple[bool, bool, int]:
     """A GPU before a CPU, a discrete one before an integrated one, and then the largest."""
     return is_gpu(device), not shares_host_memory(device), device.max_compute_units
-
-
-def is_pocl_cpu(device: cl.Device) -> bool:
-    return device.platform.name == "Portable Computing Language" and not is_gpu(device)
-
-
-def why_pocl_cannot_link() -> str | None:
-    """PoCL aborts the process when linking a kernel fails."""
-    from_pip = (Path(cl.__file__).parent / ".libs" / "pocl.icd").exists()
-    libraries = (any(any(SYSTEM.glob(pattern)) for pattern in patterns) for patterns in _LINKED_LIBRARIES)
-    if shutil.which("ld") and (not from_pip or all(libraries)):
-        return None
-    return "PoCL links kernels with `ld` and the C libraries: install them, as by `apt install gcc libc6-dev`"
 
 
 @functools.cache
