@@ -23,3 +23,9 @@ class ConfigError(OnertError):
 
 class BackendError(OnertError):
     """A backend is unavailable, or its device or compiler failed."""
+
+    backend: str | None = None  # the id of the one that failed, once an executor has seen the error
+
+
+class RunTimeoutError(OnertError):
+    """A run was stopped at its timeout."""

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
@@ -15,6 +16,8 @@ from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
+from onert_py.backend import deadline
+from onert_py.backend.planner import DEFAULT_PLANNER
 from onert_py.ir.graph import Graph, Operation
 
 
@@ -33,6 +36,20 @@ class Device:
     is_gpu: bool = False
 
 
+class Speed(NamedTuple):
+    """What the scheduler's estimates start from. Times are in seconds. The defaults are those of NumPy."""
+
+    call: float = 4e-6  # for each run of a partition, from host arrays to host arrays
+    kernel: float = 6e-6  # for each kernel
+    float_rate: float = 15e9  # multiply-adds a second, on large work
+    integer_rate: float = 5e9
+    memory_rate: float = 2e9  # bytes a second that kernels read and write
+    transfer_rate: float = math.inf  # bytes a second to or from the host
+    parallel: float = 1.0  # by how much threads shorten a long kernel, if the rates are those of one
+    start: float = 0.0  # to initialize the backend
+    fuses: bool = False  # whether elementwise operations and views join a neighbour's kernel
+
+
 @dataclass(frozen=True)
 class Partition:
     """Neighbouring operations on one backend.
@@ -42,6 +59,7 @@ class Partition:
 
     graph: Graph
     key: str  # equal keys mean equal graphs and weights, so compiled code may be cached under it
+    planner: str = DEFAULT_PLANNER  # for `plan_arena`; the key covers it
 
 
 class Repetition(NamedTuple):
@@ -57,6 +75,7 @@ class Repetition(NamedTuple):
     def drive(self, body: Callable[[Sequence[Any]], list[Any]], inputs: Sequence[Any]) -> list[Any]:
         values, slices = list(inputs), []
         for piece in np.split(inputs[0], self.trips) if self.trips else itertools.repeat(None):
+            deadline.check()
             if self.trips:
                 values[0] = piece
             outputs = body(values)
@@ -74,7 +93,7 @@ class Config(ABC):
 
     id: ClassVar[str]
     layout: ClassVar[str] = "NHWC"  # at the edges of a partition; inside, the backend is free
-    supports_sub_tensors: ClassVar[bool] = False
+    supports_sub_tensors: ClassVar[bool] = False  # the parts of a concatenation or split lie within the whole
     supports_fp16: ClassVar[bool] = False
     supports_dynamic_shapes: ClassVar[bool] = False
     supports_tuning: ClassVar[bool] = False
@@ -92,6 +111,10 @@ class Config(ABC):
 
     @abstractmethod
     def kernel_generator(self) -> KernelGenerator: ...
+
+    def speed(self) -> Speed:
+        """Of the device. Before `initialize`, of the best that it may find, so that no device is started in vain."""
+        return Speed()
 
     def devices(self) -> list[Device]:
         """All that `Options.device` can choose from, by index."""
@@ -143,7 +166,7 @@ class KernelGenerator(ABC):
 
 
 class Context(ABC):
-    """The memory of one run at a time: the arena, the status word and the cancel flag."""
+    """The memory of one run at a time: the arena and the status word."""
 
     @abstractmethod
     def copy_in(self, inputs: Sequence[Any]) -> None:
@@ -184,7 +207,7 @@ class Function(ABC, Generic[ContextT]):
         """Starts the kernel; it may still be running on return."""
 
     def run_sync(self, context: ContextT) -> float:
-        """Runs the kernel to its end and returns the seconds that it took."""
+        """Runs the kernel to its end and returns the seconds that it took. It may run it several times."""
         context.synchronize()
         start = time.perf_counter()
         self.run(context)

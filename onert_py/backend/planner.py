@@ -1,13 +1,18 @@
-"""Places tensors in one arena, so that those alive at the same time do not overlap."""
+"""Places tensors in one arena, so that those alive at the same time do not overlap.
+
+An arena belongs to one run of one partition, whose kernels run in order. So a plan holds under every executor.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+import itertools
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 Key = TypeVar("Key", bound=Hashable)
+DEFAULT_PLANNER = "WIC"
 
 
 class Lifetime(NamedTuple):
@@ -20,16 +25,53 @@ def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit
 
 
-def plan_arena(lifetimes: Mapping[Key, Lifetime], alignment: int) -> tuple[dict[Key, int], int]:
-    """(offsets, arena size): largest tensor first, each at the lowest offset that is free during its life."""
-    keys = sorted(lifetimes, key=lambda key: -lifetimes[key].nbytes)
-    nbytes, firsts, lasts = np.array([lifetimes[key] for key in keys], np.int64).reshape(-1, 3).T.copy()
+def peak_bytes(lifetimes: Iterable[Lifetime]) -> int:
+    """The most that is alive at once, which no plan can go below."""
+    changes = sorted(change for nbytes, first, last in lifetimes for change in ((first, nbytes), (last + 1, -nbytes)))
+    return max(itertools.accumulate(nbytes for _, nbytes in changes), default=0)
+
+
+def _lowest_gaps(lives: list[Lifetime], order: list[int]) -> list[int]:
+    """Each tensor in turn takes the lowest offset that is free during its life."""
+    nbytes, firsts, lasts = np.array([lives[k] for k in order], np.int64).reshape(-1, 3).T.copy()
     starts, stops = np.zeros_like(nbytes), np.zeros_like(nbytes)
-    for k, length in enumerate((-(-nbytes // alignment) * alignment).tolist()):
+    for k, length in enumerate(nbytes.tolist()):
         alive = np.flatnonzero((firsts[:k] <= lasts[k]) & (lasts[:k] >= firsts[k]))
         # With both ends sorted, a gap lies wherever all that started earlier has stopped before the next starts.
         gaps = np.concatenate([[0], np.sort(stops[alive])])
         fits = np.append(np.sort(starts[alive]) - gaps[:-1] >= length, True)
         starts[k] = gaps[fits.argmax()]
         stops[k] = starts[k] + length
-    return dict(zip(keys, starts.tolist())), int(stops.max(initial=0))
+    return starts[np.argsort(order)].tolist()
+
+
+def _size(lives: list[Lifetime], offsets: list[int]) -> int:
+    return max((offset + life.nbytes for offset, life in zip(offsets, lives)), default=0)
+
+
+def _bump(lives: list[Lifetime]) -> list[int]:
+    return list(itertools.accumulate((life.nbytes for life in lives), initial=0))[:-1]
+
+
+def _first_fit(lives: list[Lifetime]) -> list[int]:
+    return _lowest_gaps(lives, sorted(range(len(lives)), key=lambda k: lives[k].first))
+
+
+def _largest_first(lives: list[Lifetime]) -> list[int]:
+    return _lowest_gaps(lives, sorted(range(len(lives)), key=lambda k: -lives[k].nbytes))
+
+
+PLANNERS: dict[str, Callable[[list[Lifetime]], list[int]]] = {
+    "WIC": _largest_first,
+    "FirstFit": _first_fit,
+    "Bump": _bump,
+}
+
+
+def plan_arena(
+    lifetimes: Mapping[Key, Lifetime], alignment: int, planner: str = DEFAULT_PLANNER
+) -> tuple[dict[Key, int], int]:
+    """(offsets, arena size)."""
+    lives = [Lifetime(round_up(nbytes, alignment), first, last) for nbytes, first, last in lifetimes.values()]
+    offsets = PLANNERS[planner](lives)
+    return dict(zip(lifetimes, offsets)), _size(lives, offsets)
