@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
@@ -12,12 +13,14 @@ from onert_py.backend.contract import Device
 from onert_py.errors import ModelError, OnertError
 from onert_py.execution.batches import EntryRunner
 from onert_py.execution.executor import LinearExecutor, to_host
-from onert_py.execution.inputs import TensorInfo, as_array, by_name, in_order
-from onert_py.execution.runner import Compiler, Plan, StaticPlan
+from onert_py.execution.inputs import TensorInfo, as_array, by_name, declared_shapes, in_order
+from onert_py.execution.runner import Compiler, Plan, Runner, StaticPlan
 from onert_py.execution.runtime import Runtime
-from onert_py.formats import Source
+from onert_py.formats import Source, read_source
+from onert_py.formats.metadata import describe
 from onert_py.ir.graph import Model
-from onert_py.ir.operand import STRING
+from onert_py.ir.operand import STRING, Shape
+from onert_py.passes.edges import Edges, Selection
 from onert_py.scheduling.partitions import derive_key
 from onert_py.scheduling.settings import read_settings
 
@@ -37,26 +40,36 @@ class EntryPoint:
     inputs: list[TensorInfo]
     outputs: list[TensorInfo]
 
-    def __init__(self, runtime: Runtime, signature: str | None) -> None:
+    def __init__(
+        self,
+        runtime: Runtime,
+        signature: str | None,
+        input_shapes: Sequence[Sequence[int]] | None = None,
+        check_shapes: bool = True,
+    ) -> None:
         graph, input_names, output_names = runtime.entry(signature)
         state, stateless = runtime.state, runtime.state.remover.remove(graph)
-        self.inputs = [TensorInfo.of(operand, name, operand.shape) for operand, name in zip(graph.inputs, input_names)]
+        info_of = functools.partial(TensorInfo.of, descriptions=describe(runtime.model))
+        self.inputs = list(map(info_of, graph.inputs, input_names, declared_shapes(input_shapes, graph.inputs)))
         self._namings = [(input_names, output_names), *(runtime.signature_names() if signature is None else ())]
         self._keyed = [(ins, set(ins), outs) for ins, outs in self._namings if len(set(ins)) == len(ins)]
 
         compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0})
         writer = next((state.writers[variable] for variable in stateless.writes), None)
-        runner = EntryRunner(stateless.graph, compiler, derive_key(runtime.key, signature), self.inputs, writer)
+        key = derive_key(runtime.key, signature, check_shapes, [info.shape for info in self.inputs])
+        parts = stateless.graph, compiler, key
+        runner = EntryRunner(*parts, self.inputs, writer) if check_shapes else Runner(*parts)
+        self._plan_for: Callable[[Sequence[Shape]], Plan] = lambda x: runner.plan((*x, *state.shapes(stateless)))
         self._placement, self._scheduler = compiler.placement, runtime.scheduler
         self._plan: Plan | None = None
         try:
-            self._plan = runner.plan((*(info.shape for info in self.inputs), *state.shapes(stateless)))
+            self._plan = self._plan_for([info.shape for info in self.inputs])
         except ModelError:
             # The file holds 1 for each dynamic size, which may be too small for the model.
-            if not any(-1 in info.shape_signature[1:] for info in self.inputs):
+            if input_shapes or not any(-1 in info.shape_signature[1:] for info in self.inputs):
                 raise
         shapes = self._plan.output_shapes if self._plan else [operand.shape for operand in graph.outputs]
-        self.outputs = list(map(TensorInfo.of, graph.outputs, output_names, shapes))
+        self.outputs = list(map(info_of, graph.outputs, output_names, shapes))
 
         def run_with_device_arrays(arrays: Sequence[Any], on_device: bool) -> list[Any]:
             return runner.plan(tuple([tuple(x.shape) for x in arrays])).run_with_device_arrays(arrays, on_device)
@@ -150,7 +163,7 @@ class EntryPoint:
     def _release(self) -> None:
         if self._worker and self._worker[0] == os.getpid():
             self._worker[1].shutdown()
-        self._run_declared = self._run_any_shape = self._run_with_device_arrays = _closed
+        self._run_declared = self._run_any_shape = self._run_with_device_arrays = self._plan_for = _closed
         self._plan = self._worker = None
 
 
@@ -167,14 +180,19 @@ class Session(EntryPoint):
         executor: str | None = None,
         fallback: bool = True,
         fp16: bool | None = None,
-        float_io: bool = False,
+        float_io: Selection = False,
+        nchw: Selection = False,
+        input_shapes: Sequence[Sequence[int]] | None = None,
+        check_shapes: bool = True,
         signature: str | None = None,
         custom_ops: Mapping[str, Any] | None = None,
         device: int | str | None = None,
     ) -> None:
-        settings = read_settings(backends, op_backends, threads, fp16, device, executor, fallback)
-        runtime = Runtime(model, settings, custom_ops, bool(float_io))
-        super().__init__(runtime, signature)
+        self._arguments = {name: value for name, value in locals().items() if name in _ARGUMENTS}
+        loaded = read_source(model)
+        settings = read_settings(backends, op_backends, threads, fp16, device, executor, fallback, loaded.config)
+        runtime = Runtime(loaded, settings, custom_ops, Edges(float_io, nchw))
+        super().__init__(runtime, signature, input_shapes, check_shapes)
         self.signatures = list(runtime.model.signatures)
         self._runtime: Runtime | None = runtime
         self._entry_points: dict[str, EntryPoint] = {}
@@ -182,7 +200,9 @@ class Session(EntryPoint):
     def signature(self, name: str) -> EntryPoint:
         """Another entry point of the model. It shares this session's state."""
         if name not in self._entry_points:
-            self._entry_points[name] = EntryPoint(self._runtime or _closed(), name)
+            self._entry_points[name] = EntryPoint(
+                self._runtime or _closed(), name, None, self._arguments["check_shapes"]
+            )
         return self._entry_points[name]
 
     def reset_state(self) -> None:
@@ -195,8 +215,15 @@ class Session(EntryPoint):
             entry_point._release()
         self._runtime = None
 
+    def __reduce__(self) -> tuple:
+        """A copy is made from the model and the arguments, for the machine that it is on. Its state starts anew."""
+        return functools.partial(type(self), **self._arguments), ((self._runtime or _closed()).loaded,)
+
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+_ARGUMENTS = Session.__init__.__kwdefaults__ or {}

@@ -97,7 +97,7 @@ def test_labels(command, text, best):
         (["model.tflite", "absent.png"], "absent.png.*No such file"),
         (["model.tflite", "model.tflite"], "cannot identify image"),
         (["model.tflite", "text.npy"], "text.npy"),
-        (["model.tflite", "double.npy"], "'x'.*float64"),
+        (["model.tflite", "bytes.npy"], "'x'.*uint8"),
         (["model.tflite", "photo.png", "photo.png"], "takes 1 inputs, but 2"),
         (["model.tflite", "photo.png", "--std", "0"], "--std"),
         (["model.tflite", "photo.png", "--mean", "1,2"], "--mean"),
@@ -109,7 +109,7 @@ def test_labels(command, text, best):
 def test_bad_input_gives_one_message(command, arguments, message):
     save_identity((1, 2, 2, 3))
     Image.new("RGB", (2, 2)).save("photo.png")
-    np.save("double.npy", np.zeros((1, 2, 2, 3)))
+    np.save("bytes.npy", np.zeros((1, 2, 2, 3), np.uint8))
     Path("text.npy").write_text("1, 2")
     assert re.fullmatch(f"onert-py: .*{message}.*", command("run", *arguments))
 

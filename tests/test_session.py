@@ -34,7 +34,7 @@ def test_any_memory_layout_is_read(layout):
     ("inputs", "message"),
     [
         (floats(2), "takes 2 inputs, but 1"),
-        ([floats(2), floats(2).astype(float)], "'x1'.*float64"),
+        ([floats(2), np.uint8([1, 2])], "'x1'.*uint8"),
         ([floats(2), floats(2, 2)], r"'x1'.*\[2, 2\]"),
         ([floats(2), floats(3)], r"'x1'.*\[3\].*SUB"),
         ([floats(2), "text"], "'x1'"),

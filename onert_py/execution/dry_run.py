@@ -58,6 +58,6 @@ def dry_run(
     """For the declared shapes. Without `fallback`, an operation that the backend refuses is an error."""
     recorder = _Recorder(repr(why_unsupported), why_unsupported)  # answers are cached by the device's name
     settings = Settings(Options(), (id,), (), fallback, given=(Backend(id, recorder),))
-    entry = EntryPoint(Runtime(source, settings, None, False), signature)
+    entry = EntryPoint(Runtime(source, settings, None, None), signature)
     entry._executor()  # raises unless the declared shapes fit the model
     return DryRun(recorder.partitions, entry._plan.blocked if isinstance(entry._plan, StagedPlan) else [])

@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import operator
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 
-from onert_py.errors import InputError
+from onert_py.errors import ConfigError, InputError
+from onert_py.formats.metadata import Description
 from onert_py.ir.operand import STRING, Operand, Shape, as_strings
 
 _DLPACK_HOST_TYPES = (1, 3)  # plain and pinned memory
+_DEEPEST = 64  # NumPy's limit on dimensions
 
 
 @dataclass(frozen=True)
@@ -24,17 +28,48 @@ class TensorInfo:
     scale: float
     zero_point: int
     shape_signature: Shape  # -1 where the model declares that any size will do
+    description: Description = field(default=Description(), repr=False)  # from the model's metadata
 
     @classmethod
-    def of(cls, operand: Operand, name: str, shape: Shape) -> TensorInfo:
-        return cls(name, shape, operand.dtype, operand.scale, operand.zero_point, operand.shape_signature or shape)
+    def of(cls, operand: Operand, name: str, shape: Shape, descriptions: Mapping[str, Description]) -> TensorInfo:
+        stored = operand.shape_signature or ()
+        signature = tuple(-1 if k < 0 else n for k, n in zip(stored, shape)) if len(stored) == len(shape) else shape
+        description = descriptions.get(operand.name, Description())
+        return cls(name, shape, operand.dtype, operand.scale, operand.zero_point, signature, description)
+
+    def stored(self, real: np.ndarray) -> np.ndarray:
+        """Real values as this tensor holds them."""
+        if self.dtype.kind in "iu":
+            limits = np.iinfo(self.dtype)
+            real = np.clip(np.rint(real / (self.scale or 1)) + self.zero_point, limits.min, limits.max)
+        return real.astype(self.dtype, copy=False)
 
     def __str__(self) -> str:
         return f"{self.name!r} ({'string' if self.dtype == STRING else self.dtype}{list(self.shape_signature)})"
 
 
+def declared_shapes(shapes: Sequence[Sequence[int]] | None, inputs: Sequence[Operand]) -> list[Shape]:
+    """Those that the caller asks for, or else the model's."""
+    try:
+        result = [x.shape for x in inputs] if shapes is None else [tuple(map(operator.index, x)) for x in shapes]
+        if len(result) == len(inputs) and all(size >= 0 for shape in result for size in shape):
+            return result
+    except TypeError:
+        pass
+    raise ConfigError(f"input_shapes must hold a list of sizes for each of {len(inputs)} inputs, not {shapes!r}")
+
+
+def _depth(value: Any) -> int | None:
+    """Of nested lists of Python's numbers or strings."""
+    depth = 0
+    while isinstance(value, list | tuple) and value and depth < _DEEPEST:
+        value, depth = value[0], depth + 1
+    return depth if isinstance(value, int | float | complex | str | bytes) else None
+
+
 def in_order(inputs: Any, expected: Sequence[TensorInfo]) -> Sequence[Any]:
-    values = inputs if isinstance(inputs, list | tuple) else [inputs]
+    is_lone = not isinstance(inputs, list | tuple) or (len(expected) == 1 and _depth(inputs) == len(expected[0].shape))
+    values = [inputs] if is_lone else inputs
     if len(values) != len(expected):
         names = ", ".join(map(str, expected))
         raise InputError(f"the model takes {len(expected)} inputs, but {len(values)} were given; it takes {names}")
@@ -60,14 +95,34 @@ def as_array(value: Any, info: TensorInfo) -> Any:
     try:
         if info.dtype == STRING:
             return as_strings(np.asarray(value, STRING))
-        array = np.asarray(value)
-        # Python's numbers have no type of their own, so they take the input's if they fit in it.
-        if not hasattr(value, "dtype") and array.dtype.kind in ("biuf" if info.dtype.kind in "fc" else "biu"):
-            converted = array.astype(info.dtype)
-            array = converted if info.dtype.kind in "fc" or np.array_equal(converted, array) else array
-    except (TypeError, ValueError, RuntimeError) as error:
+        if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
+            from onert_py.execution.images import image_array
+
+            return image_array(value, info, info.description.normalization)
+        array = np.asarray(value.detach() if getattr(value, "requires_grad", False) else value)
+    except InputError:
+        raise
+    except (TypeError, ValueError, RuntimeError, OSError) as error:
         raise InputError(f"input {info} cannot be made from this {type(value).__name__}: {error}") from error
-    if array.dtype.newbyteorder("=") != info.dtype:
+    if array.dtype.newbyteorder("=") == info.dtype:
+        return np.asarray(array, info.dtype, order="C")
+    if not _keeps_meaning(array.dtype, info):
         hint = f"; it is quantized with scale {info.scale:g} and zero point {info.zero_point}" if info.scale else ""
+        if array.dtype.kind == "f" and info.dtype.kind in "iu":
+            hint += ". Session(float_io=True) takes floats for quantized inputs"
         raise InputError(f"input {info} was given an array of type {array.dtype}{hint}")
-    return np.asarray(array, info.dtype, order="C")
+    try:
+        with np.errstate(over="raise"):
+            converted = np.asarray(array, info.dtype, order="C")
+        if info.dtype.kind in "fc" or np.array_equal(converted, array):
+            return converted
+    except FloatingPointError:
+        pass
+    raise InputError(f"input {info} was given {array.dtype} values that do not fit in its type")
+
+
+def _keeps_meaning(given: np.dtype, info: TensorInfo) -> bool:
+    """Narrow integers are pixels, samples or quantized values, which a cast would leave on the wrong scale."""
+    if given.kind in "iu":
+        return given.itemsize >= 4 or (info.dtype.kind in "iu" and info.dtype.itemsize >= 4 and not info.scale)
+    return not info.scale and info.dtype.kind in {"b": "iufc", "f": "fc", "c": "c"}.get(given.kind, "")

@@ -17,7 +17,7 @@ from onert_py.execution.state import State
 from onert_py.formats import Source, read_source
 from onert_py.ir.graph import Graph, Model
 from onert_py.ir.operand import Operand
-from onert_py.passes.edges import with_float_io, with_kernels
+from onert_py.passes.edges import Edges, with_kernels
 from onert_py.scheduling.manual import ManualScheduler
 from onert_py.scheduling.partitions import derive_key
 from onert_py.scheduling.settings import Settings
@@ -25,19 +25,15 @@ from onert_py.scheduling.settings import Settings
 
 class Runtime:
     def __init__(
-        self, source: Model | Source, settings: Settings, custom_ops: Mapping[str, Any] | None, float_io: bool
+        self, source: Model | Source, settings: Settings, custom_ops: Mapping[str, Any] | None, edges: Edges | None
     ) -> None:
-        self.scheduler, self.float_io = ManualScheduler(settings), float_io
+        self.loaded = read_source(source)
+        self.model, self.scheduler, self.edges = self.loaded.model, ManualScheduler(settings), edges or Edges()
         digest = hashlib.sha256()
-        if isinstance(source, Model):
-            self.model = source
-            pickle.dump(source, SimpleNamespace(write=digest.update), protocol=5)
-        else:
-            self.model, data = read_source(source)
-            digest.update(data)
+        pickle.dump(self.loaded.files or self.model, SimpleNamespace(write=digest.update), protocol=5)
         entry_graphs = list(dict.fromkeys([self.model.graphs[0], *(s.graph for s in self.model.signatures.values())]))
         self._graphs = with_kernels(entry_graphs, custom_ops or {})
-        self.key = derive_key(digest.hexdigest(), float_io, sorted(map(str, custom_ops or ())))
+        self.key = derive_key(digest.hexdigest(), self.edges, sorted(map(str, custom_ops or ())))
         self.state = State([self._graphs[graph] for graph in entry_graphs], self._run_once)
 
     def _run_once(self, graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -55,7 +51,7 @@ class Runtime:
         else:
             known = ", ".join(map(repr, self.model.signatures)) or "none"
             raise ConfigError(f"unknown signature {name!r}; the model has {known}")
-        return with_float_io(graph) if self.float_io else graph, *names
+        return self.edges.apply(graph, [*names[0], *names[1]]), *names
 
     def signature_names(self) -> Iterator[tuple[list[str], list[str]]]:
         """What signatures call the main graph's inputs and outputs, in the graph's order."""

@@ -10,7 +10,6 @@ import numpy as np
 
 from onert_py.errors import OnertError
 from onert_py.formats.table import INT8, UINT8, UINT32, Table
-from onert_py.formats.text import decode
 from onert_py.ir.graph import Model
 
 _NORMALIZATION, _AUDIO = 1, 4  # tags of the unions of process units and of contents
@@ -48,7 +47,8 @@ def _description(tensor: Table) -> Description:
     for unit in tensor.tables(4):
         if unit.scalar(0, UINT8) == _NORMALIZATION and (options := unit.table(1)):
             mean, std = (tuple(options.array(slot, np.float32).tolist()) for slot in (0, 1))
-            found = found._replace(normalization=Normalization(mean, std))
+            if mean and std and all(std) and np.isfinite([*mean, *std]).all():
+                found = found._replace(normalization=Normalization(mean, std))
     content = tensor.table(3)
     if content and content.scalar(0, UINT8) == _AUDIO and (audio := content.table(1)):
         found = found._replace(sample_rate=audio.scalar(0, UINT32))
@@ -61,6 +61,7 @@ def _description(tensor: Table) -> Description:
 def attached_lines(data: bytes, name: str) -> list[str]:
     """A text file in the zip at the end of a model's bytes. No lines if it is missing or damaged."""
     from onert_py.formats.package import Zip
+    from onert_py.formats.text import decode
 
     try:
         return [line.strip() for line in decode(Zip(data).read(name, _LARGEST_LABELS)).rstrip().splitlines()]

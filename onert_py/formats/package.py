@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from onert_py.errors import ModelError, OnertError, UnsupportedError
-from onert_py.formats import reader
+from onert_py.formats import Loaded, reader
 from onert_py.formats.linking import link
 from onert_py.formats.schema import IDENTIFIERS
 from onert_py.formats.text import decode
@@ -34,7 +34,9 @@ _log = logging.getLogger("onert_py")
 class Files:
     """The files of a package. Nothing outside it is read, and nothing is unpacked to disk."""
 
-    budget = LARGEST_PACKAGE
+    def __init__(self, budget: int = LARGEST_PACKAGE) -> None:
+        self.budget = budget
+        self.seen: dict[str, bytes] = {}
 
     def size(self, name: str) -> int | None:
         """None if there is no such file."""
@@ -48,21 +50,33 @@ class Files:
         if path.startswith("/") or path.split("/")[0] == "..":
             raise ModelError(f"{name!r} lies outside the package")
         try:
+            if path in self.seen:
+                return self.seen[path]
             size, limit = self.size(path), min(limit, self.budget)
             if size is None:
                 raise ModelError(f"the package has no file {name!r}")
             if size > limit:
                 raise ModelError(f"{name!r} has {size} bytes, past the limit of {limit}")
             self.budget -= size
-            return self._read(path, size)
+            return self.seen.setdefault(path, self._read(path, size))
         except OnertError:
             raise
         except (OSError, *_ZIP_DAMAGE) as error:
             raise ModelError(f"cannot read {name!r}: {getattr(error, 'strerror', None) or error}") from error
 
 
+class Copies(Files):
+    def __init__(self, contents: dict[str, bytes]) -> None:
+        super().__init__()
+        self.seen = contents
+
+    def size(self, name: str) -> None:
+        return None
+
+
 class Folder(Files):
     def __init__(self, root: Path) -> None:
+        super().__init__()
         self.root = root.resolve()
 
     def size(self, name: str) -> int | None:
@@ -81,7 +95,7 @@ class Zip(Files):
             self.archive = zipfile.ZipFile(io.BytesIO(data))
         except _ZIP_DAMAGE as error:
             raise ModelError(f"the zip is truncated or damaged ({error})") from error
-        self.budget = min(LARGEST_PACKAGE, max(ALWAYS_UNPACKED, MOST_EXPANSION * len(data)))
+        super().__init__(min(LARGEST_PACKAGE, max(ALWAYS_UNPACKED, MOST_EXPANSION * len(data))))
         self.entries = {posixpath.normpath(x.filename.replace("\\", "/")): x for x in self.archive.infolist()}
         # People zip either the package's folder or its contents.
         roots = [name.removesuffix(MANIFEST) for name in self.entries if f"/{name}".endswith(f"/{MANIFEST}")]
@@ -102,8 +116,7 @@ class Zip(Files):
             return file.read(size)
 
 
-def read_package(files: Files) -> tuple[Model, list[bytes], dict[str, str]]:
-    """The model, the files that decide it, and the settings in the config file."""
+def read_package(files: Files) -> Loaded:
     text = files.read(MANIFEST, LARGEST_TEXT)
     try:
         manifest = json.loads(decode(text))
@@ -125,7 +138,7 @@ def read_package(files: Files) -> tuple[Model, list[bytes], dict[str, str]]:
         ends = _strings(manifest, "pkg-inputs"), _strings(manifest, "pkg-outputs")
         models = [link(models, *ends, _connections(manifest))]
     config = read_config(files.read(f"metadata/{configs[0]}", LARGEST_TEXT)) if configs and configs[0] else {}
-    return models[0], [text, *contents], config
+    return Loaded(models[0], dict(files.seen), config)
 
 
 def _model(name: str, data: bytes) -> Model:

@@ -11,6 +11,8 @@ from onert_py.ir.operand import Operand
 if TYPE_CHECKING:
     from onert_py.ops.base import Op
 
+NO_OPERATOR = -1  # the index of an operation that the file does not have
+
 
 @dataclass(eq=False, repr=False)
 class Operation:

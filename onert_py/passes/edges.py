@@ -1,36 +1,72 @@
-"""Rewrites that a session's arguments ask for: float inputs and outputs, and the user's own kernels."""
+"""Rewrites that a session's arguments ask for: float and NCHW inputs and outputs, and the user's own kernels."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from onert_py.errors import ConfigError
-from onert_py.ir.graph import Graph, Operation
-from onert_py.ir.operand import Operand
+from onert_py.ir.graph import NO_OPERATOR, Graph, Operation
+from onert_py.ir.operand import Operand, Shape, integers
 from onert_py.ops import REGISTRY, control
 from onert_py.ops.external import CustomOp, External, refuse
 from onert_py.ops.scaling import is_quantized
 from onert_py.passes.control_flow import as_branches
 
-NO_OPERATOR = -1  # the index of an operation that the file does not have
+# All that qualify, none, or some: by name, or by position among the inputs followed by the outputs.
+Selection = bool | Collection[str | int]
+_TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
 
 
-def with_float_io(graph: Graph) -> Graph:
-    def real(operand: Operand) -> Operand:
-        if not is_quantized(operand):
-            return operand
-        return replace(operand, dtype=np.dtype(np.float32), quantization=None, data=None)
+@dataclass(frozen=True)
+class Edges:
+    """How the caller's arrays differ from the model's inputs and outputs."""
 
-    def conversions(name: str, sources: list[Operand], targets: list[Operand]) -> list[Operation]:
-        return [Operation(REGISTRY[name](), [a], [b], NO_OPERATOR) for a, b in zip(sources, targets) if a is not b]
+    float_io: Selection = False
+    nchw: Selection = False
 
-    inputs, outputs = list(map(real, graph.inputs)), list(map(real, graph.outputs))
-    before, after = conversions("QUANTIZE", inputs, graph.inputs), conversions("DEQUANTIZE", graph.outputs, outputs)
-    return Graph(inputs, outputs, [*before, *graph.operations, *after], graph.name)
+    def apply(self, graph: Graph, names: Sequence[str]) -> Graph:
+        """`names` are those of the inputs and outputs. The conversions are operations, which backends fuse."""
+        if not self.float_io and not self.nchw:
+            return graph
+        ends = [*graph.inputs, *graph.outputs]
+        real, turned = _positions(self.float_io, names, "float_io"), _positions(self.nchw, names, "nchw")
+        before: list[Operation] = []
+        after: list[Operation] = []
+
+        def convert(position: int, outer: Operand, entering: str, leaving: str, *permutations: Shape) -> None:
+            inner, ends[position] = ends[position], outer
+            orders = list(map(integers, permutations))
+            if position < len(graph.inputs):
+                before.insert(0, Operation(REGISTRY[entering](), [outer, *orders[:1]], [inner], NO_OPERATOR))
+            else:
+                after.append(Operation(REGISTRY[leaving](), [inner, *orders[1:]], [outer], NO_OPERATOR))
+
+        for position, end in enumerate(ends):
+            if position in real and is_quantized(end):
+                outer = replace(end, dtype=np.dtype(np.float32), quantization=None, data=None, is_variable=False)
+                convert(position, outer, "QUANTIZE", "DEQUANTIZE")
+            if position in turned and end.rank == 4:
+                shape, signature = (x and tuple(x[k] for k in _TO_NCHW) for x in (end.shape, end.shape_signature))
+                outer = replace(ends[position], shape=shape or (), shape_signature=signature, data=None)
+                convert(position, outer, "TRANSPOSE", "TRANSPOSE", _TO_NHWC, _TO_NCHW)
+            elif position in turned and isinstance(self.nchw, Collection):
+                raise ConfigError(f"nchw: {end} does not have 4 dimensions")
+        count = len(graph.inputs)
+        return Graph(ends[:count], ends[count:], [*before, *graph.operations, *after], graph.name)
+
+
+def _positions(selection: Selection, names: Sequence[str], argument: str) -> Collection[int]:
+    if not isinstance(selection, Collection):
+        return range(len(names) if selection else 0)
+    keys = [selection] if isinstance(selection, str) else selection
+    for key in keys:
+        if key not in names and key not in range(len(names)):
+            raise ConfigError(f"{argument}: unknown input or output {key!r}; there are {', '.join(map(repr, names))}")
+    return [position for position, name in enumerate(names) if position in keys or name in keys]
 
 
 def with_kernels(graphs: list[Graph], kernels: Mapping[str, Any]) -> dict[Graph, Graph]:

@@ -1,4 +1,4 @@
-"""A session's arguments, with the environment variables that stand in for those left out."""
+"""A session's arguments, with the environment variables and package settings that stand in for those left out."""
 
 from __future__ import annotations
 
@@ -47,27 +47,30 @@ def read_settings(
     device: int | str | None = None,
     executor: str | None = None,
     fallback: bool = True,
+    config: Mapping[str, str] | None = None,
 ) -> Settings:
-    executor = executor or _variable("EXECUTOR") or "Linear"
+    """Arguments beat the environment, which beats `config`, a package's settings."""
+    stored, environment = _filled(config or {}), _filled(os.environ)
+    variables = stored | environment
+    executor = executor or variables.get("EXECUTOR", "Linear")
     if str(executor).lower() != "linear":
         raise ConfigError(f"unknown executor {executor!r} (from executor= or EXECUTOR); the only one is Linear")
     if fp16 is None:
-        fp16 = (_variable("FP16_ENABLE") or "0").upper() not in _FALSE
-    options = Options(_threads(threads), bool(fp16), _variable("ONERT_DEVICE") if device is None else str(device))
-    listed = (
-        _backend_list(_variable("BACKENDS"), "BACKENDS") if backends is None else _backend_list(backends, "backends")
-    )
-    pins = (_argument_pins(op_backends or {}), _variable_pins())
-    return Settings(options, listed, tuple(filter(None, pins)), fallback)
+        fp16 = variables.get("FP16_ENABLE", "0").upper() not in _FALSE
+    chosen = variables.get("ONERT_DEVICE") if device is None else str(device)
+    options = Options(_threads(threads, variables), bool(fp16), chosen)
+    names, origin = (variables.get("BACKENDS"), "BACKENDS") if backends is None else (backends, "backends")
+    pins = (_argument_pins(op_backends or {}), _variable_pins(environment), _variable_pins(stored))
+    return Settings(options, _backend_list(names, origin), tuple(filter(None, pins)), fallback)
 
 
-def _variable(name: str) -> str | None:
+def _filled(variables: Mapping[str, str]) -> dict[str, str]:
     """An empty value counts as unset."""
-    return os.environ.get(name, "").strip() or None
+    return {name: value.strip() for name, value in variables.items() if value.strip()}
 
 
-def _threads(argument: int | None) -> int | None:
-    origin, value = ("NUM_THREADS", _variable("NUM_THREADS")) if argument is None else ("threads", argument)
+def _threads(argument: int | None, variables: Mapping[str, str]) -> int | None:
+    origin, value = ("NUM_THREADS", variables.get("NUM_THREADS")) if argument is None else ("threads", argument)
     text = str(value)
     if value is None or text == "-1":
         return None
@@ -101,16 +104,16 @@ def _argument_pins(op_backends: Mapping[int | str, str]) -> Pins:
     return pins
 
 
-def _variable_pins() -> Pins:
+def _variable_pins(variables: Mapping[str, str]) -> Pins:
     pins: Pins = {}
-    for variable in [name for name in os.environ if name.startswith(_PIN_PREFIX)]:
-        value, name = _variable(variable), variable.removeprefix(_PIN_PREFIX)
-        if value and name == "MAP":
+    for variable in [name for name in variables if name.startswith(_PIN_PREFIX)]:
+        value, name = variables[variable], variable.removeprefix(_PIN_PREFIX)
+        if name == "MAP":
             for entry in filter(str.strip, value.split(";")):
                 index, equals, backend = entry.partition("=")
                 if not (equals and index.strip().isdecimal()):
                     raise ConfigError(f"{variable}: {entry!r} is not of the form INDEX=BACKEND, as in '0=cpu;3=opencl'")
                 pins[int(index)] = backend_id(backend, variable)
-        elif value:
+        else:
             pins[_operator_name(name, variable)] = backend_id(value, variable)
     return pins
