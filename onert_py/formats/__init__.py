@@ -6,11 +6,12 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from onert_py.atomic import replacing
 from onert_py.errors import ConfigError, ModelError, OnertError
-from onert_py.files import replacing
 from onert_py.formats import reader
 from onert_py.formats.schema import IDENTIFIERS
 from onert_py.ir.graph import Model
+from onert_py.ir.validation import validate
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,8 +38,11 @@ def _from_files(files: dict[str, bytes]) -> Loaded:
 
 
 def read_source(source: Model | Source) -> Loaded:
-    if isinstance(source, Model | Loaded):
-        return source if isinstance(source, Loaded) else Loaded(source)
+    if isinstance(source, Loaded):
+        return source
+    if isinstance(source, Model):
+        validate(source)
+        return Loaded(source)
     if not isinstance(source, bytes | bytearray | memoryview | str | os.PathLike):
         raise ModelError(f"a model is given as a path or as bytes, not as {type(source).__name__}")
     origin = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the model's bytes"
@@ -52,6 +56,8 @@ def read_source(source: Model | Source) -> Loaded:
         return package.read_package(package.Folder(Path(source)))
     except OnertError as error:
         raise type(error)(f"cannot load {origin}: {error}") from error
+    except MemoryError:
+        raise OnertError(f"cannot load {origin}: out of memory") from None
     except (OSError, ValueError) as error:
         raise ModelError(f"cannot read {origin}: {getattr(error, 'strerror', error)}") from error
 
