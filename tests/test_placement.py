@@ -9,7 +9,7 @@ from onert_cpu.kernel_generator import CpuKernelGenerator
 from onert_py import BackendError, ConfigError, Session, UnsupportedError
 from onert_py.backend import discovery
 from onert_py.backend.contract import Device
-from onert_py.scheduling.partitions import partition
+from onert_py.scheduling.partitions import group, producers_of
 from small_models import floats, three_steps, traced
 
 
@@ -142,8 +142,8 @@ def test_independent_neighbours_share_a_partition():
         return b.add("ADD", [left, right])
 
     graph = traced(function, (2,)).graphs[0]
-    parts = partition(graph, {operation: operation.op.name == "ABS" for operation in graph.operations}, "key")
-    assert [[operation.index for operation in part.graph.operations] for _, part in parts] == [[0, 2], [1, 3], [4]]
+    places = [operation.op.name == "ABS" for operation in graph.operations]
+    assert group(producers_of(graph), places) == [[0, 2], [1, 3], [4]]
 
 
 def test_data_crosses_between_real_backends(backends):

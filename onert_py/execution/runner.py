@@ -25,7 +25,7 @@ from onert_py.ops.control import Calling, Loop
 from onert_py.ops.external import External
 from onert_py.passes.specialize import Specialized, specialize
 from onert_py.scheduling.manual import ManualScheduler
-from onert_py.scheduling.partitions import derive_key, partition
+from onert_py.scheduling.partitions import derive_key, group, partition, producers_of
 
 Shapes = tuple[Shape, ...]
 KEPT_PLANS = 16
@@ -69,7 +69,8 @@ class Compiler:
         driver = LoopBackend(functools.partial(self.compile, provisional=provisional))
         places |= {loop: Backend(driver.id, driver) for loop in loops}
         with _without_collections():
-            return LinearExecutor(graph, partition(graph, places, key))
+            parts = partition(graph, group(producers_of(graph), [places[x] for x in graph.operations]), key)
+            return LinearExecutor(graph, [(places[part.graph.operations[0]], part) for part in parts])
 
     def place_on_host(self, operation: Operation) -> None:
         settings = self.scheduler.settings

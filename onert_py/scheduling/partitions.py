@@ -3,33 +3,69 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Mapping
-from typing import TypeVar
+from bisect import bisect_left
+from collections.abc import Hashable, Sequence
 
 from onert_py.backend.contract import Partition
-from onert_py.ir.graph import Graph, Operation
+from onert_py.backend.planner import DEFAULT_PLANNER
+from onert_py.ir.graph import Graph
 from onert_py.ir.operand import Operand
 
-Place = TypeVar("Place", bound=Hashable)
+Groups = list[list[int]]  # positions of operations, in an order in which they can run
 
 
 def derive_key(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def partition(graph: Graph, places: Mapping[Operation, Place], key: str) -> list[tuple[Place, Partition]]:
-    """In running order. Each operation joins the first partition in its place that is not ahead of its inputs."""
-    groups: list[tuple[Place, list[int]]] = []
-    made_in: dict[Operand | None, int] = {}
-    exported = set(graph.outputs)
-    for position, operation in enumerate(graph.operations):
-        place, earliest = places[operation], max((made_in.get(x, 0) for x in operation.inputs), default=0)
-        group = next((k for k in range(earliest, len(groups)) if groups[k][0] == place), len(groups))
-        if group == len(groups):
-            groups.append((place, []))
-        groups[group][1].append(position)
-        exported.update(x for x in operation.inputs if x and made_in.get(x, group) != group)
-        made_in.update(dict.fromkeys(operation.outputs, group))
+def producers_of(graph: Graph) -> list[list[int]]:
+    """For each operation, the positions of those that make its inputs."""
+    makers = {x: position for position, operation in enumerate(graph.operations) for x in operation.outputs}
+    return [sorted({makers[x] for x in operation.inputs if x in makers}) for operation in graph.operations]
+
+
+def group(producers: Sequence[Sequence[int]], places: Sequence[Hashable]) -> Groups:
+    """Each operation joins the first group in its place that is not ahead of its inputs."""
+    groups: Groups = []
+    numbers: dict[Hashable, list[int]] = {place: [] for place in places}
+    group_of: list[int] = []
+    for position, (sources, place) in enumerate(zip(producers, places)):
+        own = numbers[place]
+        found = bisect_left(own, max(map(group_of.__getitem__, sources)) if sources else 0)
+        if found == len(own):
+            own.append(len(groups))
+            groups.append([])
+        group_of.append(own[found])
+        groups[own[found]].append(position)
+    return groups
+
+
+def split_for_overlap(producers: Sequence[Sequence[int]], places: Sequence[Hashable], groups: Groups) -> Groups:
+    """Operations stay together only if they wait for, and hold up, the same groups in other places."""
+    bits = {position: 1 << number for number, positions in enumerate(groups) for position in positions}
+    own: dict[Hashable, int] = dict.fromkeys(places, 0)
+    for positions in groups:
+        own[places[positions[0]]] |= bits[positions[0]]
+    above, below = [0] * len(places), [0] * len(places)
+    for position, sources in enumerate(producers):
+        for source in sources:
+            above[position] |= above[source] | bits[source]
+    for position in reversed(range(len(places))):
+        for source in producers[position]:
+            below[source] |= below[position] | bits[position]
+    # Along an edge the first set only grows and the second only shrinks, so these keys sort into a running order.
+    parts: dict[tuple[int, int, int], list[int]] = {}
+    for position, place in enumerate(places):
+        foreign = ~own[place]
+        parts.setdefault((bits[position], above[position] & foreign, -(below[position] & foreign)), []).append(position)
+    return [parts[key] for key in sorted(parts)]
+
+
+def partition(graph: Graph, groups: Groups, key: str, planner: str = DEFAULT_PLANNER) -> list[Partition]:
+    made_in = {x: k for k, positions in enumerate(groups) for p in positions for x in graph.operations[p].outputs}
+    exported: set[Operand | None] = set(graph.outputs)
+    for k, positions in enumerate(groups):
+        exported.update(x for p in positions for x in graph.operations[p].inputs if x and made_in.get(x, k) != k)
 
     def cut(positions: list[int]) -> Partition:
         operations = [graph.operations[position] for position in positions]
@@ -38,6 +74,6 @@ def partition(graph: Graph, places: Mapping[Operation, Place], key: str) -> list
         # The graph's own order comes first, so that a lone partition is called just as the graph is.
         inputs = [x for x in dict.fromkeys([*graph.inputs, *read]) if x in read and x not in made]
         outputs = [x for x in dict.fromkeys([*graph.outputs, *made]) if x in made and x in exported]
-        return Partition(Graph(inputs, outputs, operations, graph.name), derive_key(key, positions))
+        return Partition(Graph(inputs, outputs, operations, graph.name), derive_key(key, positions, planner), planner)
 
-    return [(place, cut(positions)) for place, positions in groups]
+    return list(map(cut, groups))
