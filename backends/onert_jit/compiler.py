@@ -32,7 +32,7 @@ from onert_jit.schedule import Stage, schedule
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
 from onert_jit.tasks import Task
-from onert_py.backend.planner import Lifetime, plan_arena, round_up
+from onert_py.backend.planner import DEFAULT_PLANNER, Lifetime, plan_arena, round_up
 from onert_py.ir.graph import Graph
 from onert_py.lowering.forms import Contract, Depthwise, Kernel, Tensor
 from onert_py.lowering.fusion import FusionPolicy
@@ -109,7 +109,7 @@ def _nbytes(tensor: Tensor) -> int:
 class _Memory:
     """Where each tensor lies: (which base pointer, offset)."""
 
-    def __init__(self, program: Program, stages: list[Stage]) -> None:
+    def __init__(self, program: Program, stages: list[Stage], planner: str) -> None:
         self.places = {tensor: (k, 0) for k, tensor in enumerate([*program.inputs, *program.outputs], FIRST_ARRAY)}
         self.constants: list[tuple[int, np.ndarray]] = []
         self.constant_bytes = 0
@@ -125,7 +125,7 @@ class _Memory:
                     )
                 else:
                     self.places[tensor] = CONSTANTS, self._add_constant(np.ascontiguousarray(tensor.data))
-        offsets, size = plan_arena(lifetimes, ALIGNMENT)
+        offsets, size = plan_arena(lifetimes, ALIGNMENT, planner)
         # The status word comes first, and a tile may read one vector past the last tensor.
         self.places |= {tensor: (ARENA, ALIGNMENT + offset) for tensor, offset in offsets.items()}
         self.arena_bytes = size + 2 * ALIGNMENT
@@ -195,12 +195,12 @@ def _info(stage: Stage, words: slice) -> StageInfo:
     )
 
 
-def compile_graph(graph: Graph, target: Target, threads: int, triple: str) -> Executable:
+def compile_graph(graph: Graph, target: Target, threads: int, triple: str, planner: str = DEFAULT_PLANNER) -> Executable:
     program = lowered(graph, target)
     with ThreadPoolExecutor(1) as worker:
         code = _Code(worker, target, triple)
         stages = schedule(list(map(code.add, generate_steps(program, target))), program.outputs, threads, target)
-        memory = _Memory(program, stages)
+        memory = _Memory(program, stages, planner)
         table, objects = _Table(stages, memory, code.numbers), code.objects()
     return Executable(
         code=objects,

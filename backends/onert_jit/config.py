@@ -7,8 +7,8 @@ import math
 import os
 from pathlib import Path
 
-from onert_jit.target import choose_target
-from onert_py.backend.contract import Config, Device, KernelGenerator
+from onert_jit.target import AVX512_VNNI, choose_target
+from onert_py.backend.contract import Config, Device, KernelGenerator, Speed
 
 # More threads than this seldom help one inference, and each costs every meeting some time.
 MOST_DEFAULT_THREADS = 8
@@ -29,6 +29,8 @@ def usable_cores() -> int:
 
 class JitConfig(Config):
     id = "jit"
+    supports_sub_tensors = True
+    target = AVX512_VNNI  # until `initialize` has looked
 
     def initialize(self) -> str | None:
         if os.name != "posix":
@@ -48,5 +50,19 @@ class JitConfig(Config):
         from onert_jit.kernel_generator import JitKernelGenerator
         from onert_jit.runtime import MOST_THREADS
 
-        threads = self.options.threads or min(usable_cores(), MOST_DEFAULT_THREADS)
-        return JitKernelGenerator(self.target, min(threads, MOST_THREADS))
+        return JitKernelGenerator(self.target, min(self._threads(), MOST_THREADS))
+
+    def speed(self) -> Speed:
+        floats = 5e9 * self.target.lanes
+        return Speed(
+            call=1e-6,
+            kernel=5e-8,
+            float_rate=floats,
+            integer_rate=floats * (4 if self.target.byte_dot else 1.5),
+            memory_rate=50e9,
+            parallel=min(self._threads(), usable_cores()) ** 0.75,
+            fuses=True,
+        )
+
+    def _threads(self) -> int:
+        return self.options.threads or min(usable_cores(), MOST_DEFAULT_THREADS)

@@ -63,7 +63,7 @@ class JitKernelGenerator(KernelGenerator):
         def compiled() -> Executable:
             from onert_jit.compiler import compile_graph  # a warm start does without it
 
-            executable = compile_graph(partition.graph, *settings)
+            executable = compile_graph(partition.graph, *settings, partition.planner)
             if executable.constant_bytes > LARGE_WEIGHTS:
                 gc.collect()  # the generator's cycles would keep the weights alive while they are copied
             return executable

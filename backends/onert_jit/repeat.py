@@ -17,10 +17,11 @@ from onert_jit import native
 from onert_jit.executable import BASES
 from onert_jit.runtime import runtime
 from onert_jit.tensor_builder import JitContext
+from onert_py.backend import deadline
 from onert_py.backend.contract import Repetition
 from onert_py.cache import cached, source_digest
 
-# A loop that may never end comes back about this often, so that Python can act on Ctrl-C.
+# A loop that may never end comes back about this often, so that Python can act on Ctrl-C and timeouts.
 _SECONDS_AT_ONCE = 0.02
 
 # A move is three words: two arrays that trade pointers, and the bytes by which the first then advances.
@@ -123,6 +124,7 @@ def bind_loop(context: JitContext, repetition: Repetition) -> Callable[[Sequence
             attach(context.words, tuple(arrays))
             made = most = some_trips(16)
             while condition:
+                deadline.check()
                 start = time.perf_counter()
                 made += some_trips(most)
                 most *= 4 if time.perf_counter() - start < _SECONDS_AT_ONCE / 4 else 1
