@@ -31,9 +31,10 @@ def decode(raw: np.ndarray, type_name: str, count: int) -> np.ndarray:
     if type_name == "STRING":
         values = _decode_strings(raw)
     elif type_name in ("INT2", "INT4", "UINT4"):
-        values = _unpack_bits(raw, int(type_name[-1]), PACKED_TYPES[type_name])
+        bits = int(type_name[-1])
+        values = _unpack_bits(raw[: -(-count * bits // 8)], bits, PACKED_TYPES[type_name])
     elif type_name == "BFLOAT16":
-        values = (raw.view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+        values = (raw[: 2 * count].view(np.uint16).astype(np.uint32) << 16).view(np.float32)
     else:
         dtype = PLAIN_TYPES[type_name]
         values = np.frombuffer(raw, dtype, min(count, raw.size // dtype.itemsize))
@@ -51,7 +52,9 @@ def encode(data: np.ndarray) -> bytes:
 
 def _decode_strings(raw: np.ndarray) -> np.ndarray:
     [count] = np.frombuffer(raw, np.int32, 1).tolist()
-    offsets = np.frombuffer(raw, np.int32, count + 1, 4)
+    offsets = np.frombuffer(raw, np.int32, max(count, 0) + 1, 4).astype(np.int64)
+    if (np.diff(offsets, prepend=0, append=raw.size) < 0).any():
+        raise ModelError("its strings overlap, or end after its data")
     return np.array([raw[start:stop].tobytes() for start, stop in itertools.pairwise(offsets)], STRING)
 
 
@@ -92,6 +95,8 @@ def densify(raw: np.ndarray, type_name: str, shape: Shape, sparsity: Table) -> n
     extents = [*shape, *(levels[order.index(len(shape) + k)].scalar(1, INT32) for k in range(len(block_map)))]
     for block, axis in enumerate(block_map):
         extents[axis] //= extents[len(shape) + block]
+    if sorted(order) != list(range(len(extents))) or min(extents, default=0) < 0:
+        raise ModelError("its sparse dimensions are not valid")
     places = _stored_places(levels, [extents[axis] for axis in order])
     values = decode(raw, type_name, len(places))
     dense = np.zeros(math.prod(shape), values.dtype)
@@ -110,7 +115,10 @@ def _stored_places(levels: Sequence[Table], extents: Sequence[int]) -> np.ndarra
             places = (places[:, None] * extent + np.arange(extent)).ravel()
         else:
             segments, indices = _index_vector(level, 2), _index_vector(level, 4)
-            places = np.repeat(places, np.diff(segments)) * extent + indices
+            counts = np.diff(segments)
+            if (counts < 0).any() or counts.sum() != indices.size or ((indices < 0) | (indices >= extent)).any():
+                raise ModelError("its sparse indices are not valid")
+            places = np.repeat(places, counts) * extent + indices
     return places
 
 
@@ -118,4 +126,5 @@ def _index_vector(level: Table, slot: int) -> np.ndarray:
     vector = level.table(slot + 1)
     if vector is None:
         raise ModelError("its sparse indices are missing")
+    level.budget.spend(8 * vector.length(0))
     return vector.array(0, _INDEX_TYPES[level.scalar(slot, UINT8)]).astype(np.int64)

@@ -81,6 +81,10 @@ def read(cls: Any, operator: Table, subgraph: Callable[[int], Graph]) -> Op:
     stored, fields = _table_class(cls.options_table).InitFromBuf(table.buffer, table.position), {}
     for option in options:
         value = getattr(stored, option.attribute)
+        if isinstance(value, np.ndarray | bytes):
+            table.budget.spend(32 * len(value))
+        if value is None:
+            continue
         if option.is_subgraph:
             value = subgraph(value) if isinstance(value, int) else tuple(map(subgraph, value.tolist()))
         elif option.enumeration:
@@ -89,8 +93,7 @@ def read(cls: Any, operator: Table, subgraph: Callable[[int], Graph]) -> Op:
             value = tuple(value.tolist())
         elif isinstance(value, bytes):
             value = value.decode(errors="replace")
-        if value is not None:
-            fields[option.field] = value
+        fields[option.field] = value
     return cls(**fields)
 
 

@@ -13,14 +13,16 @@ from onert_py.errors import ModelError, OnertError, UnsupportedError
 from onert_py.formats import encodings, options, schema
 from onert_py.formats.table import INT8, INT32, UINT8, UINT32, UINT64, Table
 from onert_py.ir.graph import Graph, Model, Operation, Signature
+from onert_py.ir.limits import require_few_operations, require_shallow, require_within_limits
 from onert_py.ir.operand import Operand, Quantization
+from onert_py.ir.validation import validate
 from onert_py.ops.base import REGISTRY, Op
 from onert_py.ops.binary import Binary
 from onert_py.ops.external import External, refuse
 from onert_py.ops.scaling import without_blocks
 
 Item = TypeVar("Item")
-_FLOAT32 = np.dtype(np.float32)
+_FLOAT32, _INT8 = np.dtype(np.float32), np.dtype(np.int8)
 # What following a wrong offset or index raises, here and in the generated code.
 _DAMAGE = (struct.error, ValueError, LookupError, TypeError, ArithmeticError)
 
@@ -30,9 +32,11 @@ def read(data: bytes) -> Model:
     if data[4:8] not in schema.IDENTIFIERS.values():
         raise ModelError("it is not a .tflite or .circle model" if data else "it is empty")
     try:
-        return _Reader(data).model()
+        model = _Reader(data).model()
     except _DAMAGE as error:
         raise ModelError(f"the model is truncated or damaged ({error})") from error
+    validate(model)
+    return model
 
 
 def _at(items: Sequence[Item], index: int, what: str) -> Item:
@@ -58,11 +62,11 @@ class _Reader:
         self.subgraphs, self.buffers = self.root.tables(2), self.root.tables(4)
         self.graphs: dict[int, Graph] = {}
         self.operands: dict[int, list[Operand]] = {}  # of each graph that has been begun
+        self.arrays: dict[tuple[int, str, int], np.ndarray] = {}
         self.scaled_floats: dict[Operand, Table] = {}  # with their quantization
 
     def model(self) -> Model:
-        if not self.subgraphs:
-            raise ModelError("the model has no graph")
+        require_few_operations(sum(subgraph.length(3) for subgraph in self.subgraphs))
         operators = [subgraph.tables(3) for subgraph in self.subgraphs]
         used = {_at(self.codes, table.scalar(0, UINT32), "operator code") for graph in operators for table in graph}
         unknown = {(name, custom) for name, custom in used if name not in REGISTRY}
@@ -71,7 +75,7 @@ class _Reader:
             refuse([name for name, custom in unknown if custom], [name for name, custom in unknown if not custom])
         self.operators = operators
         graphs = [self.graph(index) for index in range(len(self.subgraphs))]
-        metadata = {entry.text(0): self.buffer(entry.scalar(1, UINT32)).tobytes() for entry in self.root.tables(6)}
+        metadata = {entry.text(0): self.copied(self.buffer(entry.scalar(1, UINT32))) for entry in self.root.tables(6)}
         signatures = {entry.text(2): self.signature(entry) for entry in self.root.tables(7)}
         return Model(graphs, self.root.text(3), metadata, signatures)
 
@@ -89,6 +93,7 @@ class _Reader:
             return self.graphs[index]
         if index in self.operands:
             raise ModelError(f"subgraph {index} calls itself")
+        require_shallow(len(self.operands) - len(self.graphs))
         table = _at(self.subgraphs, index, "subgraph")
         if self.is_circle and table.scalar(5, INT8) == 1:
             raise UnsupportedError("the model's data format is CHANNELS_FIRST, which Circle has retired")
@@ -126,7 +131,7 @@ class _Reader:
         name, custom = self.codes[operator.scalar(0, UINT32)]
         if not custom:
             return options.read(REGISTRY[name], operator, self.graph)
-        raw = self.stored_bytes(operator, 5, 9).tobytes()
+        raw = self.copied(self.stored_bytes(operator, 5, 9))
         cls = REGISTRY.get(name)
         return cls.from_custom_options(raw) if cls and cls.custom else External(name, raw)
 
@@ -136,6 +141,20 @@ class _Reader:
         if offset > 1:
             return np.frombuffer(self.data, np.uint8, table.scalar(offset_slot + 1, UINT64), offset)
         return table.array(slot)
+
+    def copied(self, raw: np.ndarray) -> bytes:
+        self.root.budget.spend(raw.size)
+        return raw.tobytes()
+
+    def decoded(self, buffer: int, type_name: str, count: int) -> np.ndarray:
+        """Tensors that share a buffer, as the weights of several signatures do, share the array too."""
+        key = buffer, type_name, count
+        if key not in self.arrays:
+            raw = self.buffer(buffer)
+            array = self.arrays[key] = encodings.decode(raw, type_name, count)
+            if not np.may_share_memory(array, raw):
+                self.root.budget.spend(max(array.nbytes, raw.size))
+        return self.arrays[key]
 
     def buffer(self, index: int) -> np.ndarray:
         return self.stored_bytes(_at(self.buffers, index, "buffer"), 0, 1)
@@ -156,22 +175,27 @@ class _Reader:
             shape, signature = tuple(1 if extent < 0 else extent for extent in shape), shape
         else:
             signature = table.integers(7)
+        if len(signature) != len(shape):
+            signature = ()
         if table.scalar(10, INT8 if self.is_circle else UINT32):
             raise UnsupportedError("its data is compressed" if self.is_circle else "its data is in another file")
         buffer = table.scalar(2, UINT32)
         raw = self.buffer(buffer) if buffer else None
-        operand = Operand(table.text(3), _FLOAT32, shape, None, None, signature or None, bool(table.scalar(5, UINT8)))
+        dtype = encodings.PLAIN_TYPES.get(type_name, encodings.PACKED_TYPES.get(type_name, _INT8))
+        operand = Operand(table.text(3), dtype, shape, None, None, signature or None, bool(table.scalar(5, UINT8)))
+        require_within_limits(operand)
         if raw is not None and raw.size and type_name in encodings.GGML_TYPES:
+            self.root.budget.spend(operand.size)
             encodings.in_blocks(operand, *encodings.decode_ggml(raw, type_name, shape), None)
             return operand
         if raw is not None and raw.size and (type_name in encodings.PLAIN_TYPES or type_name in encodings.PACKED_TYPES):
             if sparsity := table.table(6):
+                self.root.budget.spend(operand.nbytes)
                 operand.data = encodings.densify(raw, type_name, shape, sparsity).reshape(shape)
             else:
-                operand.data = encodings.decode(raw, type_name, math.prod(shape)).reshape(shape)
+                operand.data = self.decoded(buffer, type_name, operand.size).reshape(shape)
         elif type_name not in encodings.PLAIN_TYPES:
             raise UnsupportedError(f"tensors of type {type_name} are not supported")
-        operand.dtype = encodings.PLAIN_TYPES[type_name] if operand.data is None else operand.data.dtype
         if quantization := table.table(4):
             self.quantize(operand, quantization, siblings)
         return operand
@@ -183,11 +207,13 @@ class _Reader:
             if scales is None:
                 raise ModelError("its block scales are missing")
             encodings.in_blocks(operand, operand.data, scales, zero_points)
+            self.root.budget.spend(12 * scales.size if operand.quantization else operand.nbytes)
         elif tag > 1:
             raise UnsupportedError("its kind of quantization is not supported")
         elif operand.dtype == _FLOAT32 and table.array(2, np.float32).size:
             self.scaled_floats[operand] = table
         elif operand.dtype.kind in "iu" and (scales := table.array(2, np.float32)).size:
+            self.root.budget.spend(12 * scales.size)
             stored, zero_points = table.array(3, np.int64), np.zeros(scales.size, np.int64)
             if stored.size:
                 zero_points[:] = stored
@@ -200,4 +226,4 @@ class _Reader:
             return None
         table = _at(siblings, index, "tensor")
         type_name, count = schema.names("TensorType")[table.scalar(1, INT8)], math.prod(table.integers(0))
-        return encodings.decode(self.buffer(table.scalar(2, UINT32)), type_name, count)
+        return self.decoded(table.scalar(2, UINT32), type_name, count)

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from onert_py.errors import ModelError, OnertError
 from onert_py.ir.graph import Operation
+from onert_py.ir.limits import require_within_limits
 from onert_py.ir.operand import Operand, Shape
 
 if TYPE_CHECKING:
     from onert_py.ops.base import Op
-
-LARGEST_TENSOR = 1 << 36  # elements
 
 
 def blame(operation: Operation | str, error: OnertError) -> OnertError:
@@ -44,8 +42,7 @@ def infer(operation: Operation) -> None:
     dtypes = op.result_dtype(*inputs)
     for output, shape, dtype in zip(outputs, shapes, dtypes if isinstance(dtypes, list) else [dtypes] * len(shapes)):
         output.shape = tuple(map(int, shape))
-        if min(shape, default=0) < 0 or math.prod(output.shape) > LARGEST_TENSOR:
-            raise ModelError(f"its output {output} has an impossible shape")
+        require_within_limits(output)
         if dtype is not None and output.dtype != dtype:
             raise ModelError(f"its output {output} must be of type {dtype}")
     op.check(operation)

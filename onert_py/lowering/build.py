@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from onert_py.errors import UnsupportedError
 from onert_py.ir.operand import Shape
 from onert_py.lowering.expr import (
     BOOL,
@@ -43,6 +44,13 @@ from onert_py.lowering.index import Axis, Index, indices, new_axes, ravel, unrav
 At = tuple[Index, ...]
 # Reductions this short are written out, which lets them fuse like elementwise operations.
 UNROLLED_REDUCTION = 9
+# Positions are int32 in expressions and on GPUs. This leaves room for the tiles that reach past a tensor's end.
+MOST_ELEMENTS = 2**31 - 2**24
+
+
+def require_countable(shape: Sequence[int]) -> None:
+    if math.prod(shape) > MOST_ELEMENTS:
+        raise UnsupportedError(f"generated code has no tensors of more than {MOST_ELEMENTS} elements")
 
 
 @dataclass(eq=False, repr=False)
@@ -62,6 +70,7 @@ def elementwise_kernel(axes: tuple[Axis, ...], value: Expr, out: Access, operati
 
 def define(shape: Sequence[int], dtype: np.dtype, element: Callable[[At], Expr]) -> Defined:
     """The tensor whose value at each index is `element(index)`, which must be in the range of `dtype`."""
+    require_countable(shape)
     tensor, axes = Defined(tuple(shape), dtype), new_axes(shape)
     value = element(indices(axes))
     if value.dtype != value_type(dtype):
@@ -81,6 +90,7 @@ def reduce(kind: str, shape: Sequence[int], element: Callable[[At], Expr]) -> Ex
         if kind in ("min", "max") and terms[0].dtype.kind == "f":  # so that NaN is passed over, as in a loop
             terms.insert(0, identity(kind, terms[0].dtype))
         return functools.reduce(functools.partial(apply, kind), terms)
+    require_countable(shape)
     axes = new_axes(shape)
     body = element(indices(axes))
     return node("reduce", body.dtype, (body,), Reduction(kind, axes)) if all(shape) else identity(kind, body.dtype)
@@ -162,6 +172,7 @@ def _template(
         if fill == source_zero and not any((*batch, *channels)):  # the window pads like that by itself
             source = inner
             window = window._replace(before=(window.before[0] + rows[0], window.before[1] + columns[0]))
+    require_countable(shape)
     tensor, axes, total = Defined(tuple(shape), dtype), new_axes(shape), accumulator(source.dtype)
     bias = np.zeros(shape[3], total.dtype) if bias is None else bias.astype(total.dtype).reshape(shape[3])
     value, out = finish(total, indices(axes)), Access(tensor, indices(axes))

@@ -11,7 +11,8 @@ import numpy as np
 from onert_py.errors import UnsupportedError
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import Operand
-from onert_py.lowering.build import Defined, define
+from onert_py.lowering.build import Defined, define, require_countable
+from onert_py.lowering.checked import partly_read_checks
 from onert_py.lowering.complex import COMPLEX64, Complex
 from onert_py.lowering.expr import FLOAT32, walk
 from onert_py.lowering.foreign import Foreign
@@ -69,12 +70,13 @@ def _lower_parts(operation: Operation, inputs: list[Tensor | None]) -> list[Tens
 def _lower(operation: Operation, tensors: dict[Operand, Tensor]) -> list[Tensor]:
     operands = list(filter(None, (*operation.inputs, *operation.outputs)))
     for operand in operands:
+        require_countable(operand.shape)
         if operand.data is None:
             if operand.dtype not in STORAGE_TYPES and operand.dtype != COMPLEX64:
                 raise UnsupportedError(f"generated code has no {operand.dtype} tensors")
             if operand.size == 0:
                 raise UnsupportedError("generated code has no empty tensors")
-    inputs = [operand and (tensors.get(operand) or _stored(operand)) for operand in operation.inputs]
+    inputs = [(tensors.get(operand) or _stored(operand)) if operand else None for operand in operation.inputs]
     if all(operand.dtype != COMPLEX64 for operand in operands):
         results = operation.op.lower(operation, *inputs)
     elif operation.op.partwise:
@@ -127,8 +129,9 @@ def lower(graph: Graph, policy: FusionPolicy) -> Program:
             collect(tensor, ())
         outputs.append(tensor)
     ordered = in_storage_order(list(defined))
-    kernels = fuse(ordered, outputs, policy)
+    stored = [*outputs, *partly_read_checks(ordered, outputs)]
+    kernels = fuse(ordered, stored, policy)
     if policy.joins_siblings and len(joined := join_siblings(ordered)) > len(ordered):
-        kernels = min(kernels, fuse(joined, outputs, policy), key=len)  # joining can cost the siblings their epilogues
+        kernels = min(kernels, fuse(joined, stored, policy), key=len)  # joining can cost the siblings their epilogues
     edges = zip([*inputs, *outputs], [*graph.inputs, *graph.outputs])
     return Program(inputs, outputs, kernels, frozenset(tensor for tensor, x in edges if x.dtype == COMPLEX64))

@@ -46,6 +46,7 @@ def _join(siblings: Sequence[Defined]) -> Defined:
     first, columns = kernels[0], kernels[0].shape[3]
     weights = constant(np.concatenate([np.asarray(kernel.weights.data) for kernel in kernels], axis=1))
     shape, bias = (*first.shape[:3], columns * len(kernels)), np.concatenate([kernel.bias for kernel in kernels])
+    assert first.source.tensor
     joined = contract(first.source.tensor, weights, first.window, shape, FLOAT32, lambda *_: first.value, bias=bias)
     assert isinstance(joined, Defined)
     joined.kernel = replace(joined.kernel, operations=tuple(k for kernel in kernels for k in kernel.operations))

@@ -124,7 +124,8 @@ def _common_scale(a: Operand, b: Operand) -> tuple[float, Multiplier, Multiplier
 @dataclass(frozen=True)
 class Add(Arithmetic):
     partwise = True
-    function, primitive = np.add, "add"
+    function: ClassVar[np.ufunc] = np.add
+    primitive = "add"
     pot_scale_int16: bool = True
 
     def quantized(self, a: Operand, b: Operand, out: Operand) -> IntegerRule:

@@ -88,7 +88,7 @@ def axis_of(axis: int, rank: int) -> int:
 def broadcast(*shapes: Shape) -> Shape:
     try:
         return np.broadcast_shapes(*shapes)
-    except ValueError:
+    except (ValueError, RuntimeError):  # the second is for too many axes
         raise ModelError(f"shapes {' and '.join(str(list(shape)) for shape in shapes)} do not broadcast") from None
 
 

@@ -31,7 +31,15 @@ from onert_py.lowering import (
 from onert_py.lowering.expr import value_type
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.checks import BOOLS, COMPLEX, FLOATS, QUANTIZED, REALS, require, require_type
-from onert_py.ops.scaling import Requantizer, dequantize, limits, parameters, require_quantized, round_away
+from onert_py.ops.scaling import (
+    Requantizer,
+    dequantize,
+    limits,
+    parameters,
+    require_quantized,
+    require_scales,
+    round_away,
+)
 from onert_py.ops.stored import dequantized
 from onert_py.ops.tables import levels, through
 from onert_py.ops.unary import Unary
@@ -54,10 +62,6 @@ class Conversion(Op):
         return None
 
 
-def _require_scales(operand: Operand) -> None:
-    require(operand.quantization is not None, f"{operand} must be quantized")
-
-
 @register("QUANTIZE", "QuantizeOptions")
 class Quantize(Conversion):
     """From float, where NaN becomes the lowest level, or from other levels."""
@@ -66,7 +70,7 @@ class Quantize(Conversion):
         x, out = node.operands[0], node.output
         require_type(x, FLOATS | QUANTIZED | {INT32})
         require_type(out, QUANTIZED if x.dtype in FLOATS else QUANTIZED | {INT32})
-        _require_scales(out)
+        require_scales(out)
         if x.dtype not in FLOATS:
             require_quantized(x, out)
             self._requantize(x, out)
@@ -109,7 +113,7 @@ class Dequantize(Conversion):
     def infer(self, x: Operand) -> Shape:
         require_type(x, FLOATS | QUANTIZED | {INT32})
         if x.dtype not in FLOATS:
-            _require_scales(x)
+            require_scales(x)
         return x.shape
 
     def result_dtype(self, x: Operand) -> np.dtype:

@@ -35,7 +35,7 @@ def suppress(boxes: np.ndarray, scores: np.ndarray, least_score: float, most_ove
     for start in range(0, len(order), _BOXES_AT_ONCE):  # the best few usually fill the result
         batch = order[start : start + _BOXES_AT_ONCE]
         clashes = overlaps(boxes[[*chosen, *batch]], boxes[batch]) > most_overlap
-        beaten, clashes = clashes[: len(chosen)].any(0), clashes[len(chosen) :]
+        beaten, clashes = np.asarray(clashes[: len(chosen)].any(0)), clashes[len(chosen) :]
         for k, index in enumerate(batch):
             if len(chosen) == count:
                 return np.array(chosen, np.intp)
@@ -88,10 +88,11 @@ class NonMaxSuppressionV4(Op):
 
 
 def _soft_suppress(
-    boxes: np.ndarray, scores: np.ndarray, least: float, overlap: float, count: int, sigma: float
+    boxes: np.ndarray, scores: np.ndarray, least: np.float32, overlap: np.float32, count: int, sigma: np.float32
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each chosen box lowers the scores of those that it overlaps. Gives the boxes and their lowered scores."""
-    left, scores, chosen = np.flatnonzero(scores > least), scores.copy(), []
+    left, scores = np.flatnonzero(scores > least), scores.copy()
+    chosen: list[int] = []
     while len(left) and len(chosen) < count:
         best = left[scores[left].argmax()]
         chosen.append(best)

@@ -58,6 +58,9 @@ class Indexing(Op):
     def index(self, position: Expr, extent: int) -> Index:
         if extent == 0:
             raise UnsupportedError("generated code has no empty tensors")
+        known = position.attr.tensor.data if position.op == "load" else None
+        if known is not None and known.min() >= 0 and known.max() < extent:
+            return as_index(position, extent)
         return checked_index(position, extent, self.fault)
 
 

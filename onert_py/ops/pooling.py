@@ -23,7 +23,7 @@ from onert_py.ops.windows import Sliding
 class Pool(Op):
     """Padding takes no part, not even in the count. Quantized levels are pooled as they are."""
 
-    onert_family = ("Pool2D",)
+    onert_family: ClassVar[tuple[str, ...]] = ("Pool2D",)
     types: ClassVar[frozenset[np.dtype]] = FLOATS | QUANTIZED
     kind: ClassVar[str] = "add"
     padding: str = "SAME"

@@ -9,7 +9,6 @@ from functools import cached_property
 
 import numpy as np
 
-from onert_py.errors import ModelError
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
 from onert_py.lowering import (
@@ -40,6 +39,7 @@ from onert_py.ops.scaling import (
     bounds_of,
     dequantize,
     require_quantized,
+    require_scales,
 )
 from onert_py.ops.stored import Stored, dequantized
 
@@ -94,9 +94,7 @@ class Products:
         require_type(out, FLOATS if self.is_float else QUANTIZED | {INT32})
         if weights.dtype in FLOATS or out.dtype == INT32:
             return
-        quantization = weights.quantization
-        if quantization is None:
-            raise ModelError(f"{weights} must be quantized")
+        quantization = require_scales(weights)
         if self.is_float:
             return
         require(not quantization.block, f"{weights} is quantized in blocks, which needs a float input")
@@ -104,8 +102,6 @@ class Products:
             zero_points = quantization.zero_points
             require(quantization.axis == self.channel_axis, f"{weights} must be quantized along its output channels")
             require((zero_points == zero_points[0]).all(), f"{weights} must have one zero point for all channels")
-        info = np.iinfo(weights.dtype)
-        require(info.min <= weights.zero_point <= info.max, f"{weights} cannot have zero point {weights.zero_point}")
         require_quantized(x, out)
         self._requantizer()
 

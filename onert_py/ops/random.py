@@ -41,8 +41,9 @@ def threefry(key: int, first: int, count: int) -> np.ndarray:
     for turn in range(1, 6):
         for bits in (13, 15, 26, 6) if turn % 2 else (17, 29, 16, 24):
             a += b
-            b = (b << bits | b >> (32 - bits)) ^ a
-        a, b = a + keys[turn % 3], b + ((keys[(turn + 1) % 3] + turn) & _WORD)
+            b = (b << np.uint32(bits) | b >> np.uint32(32 - bits)) ^ a
+        a += np.uint32(keys[turn % 3])
+        b += np.uint32((keys[(turn + 1) % 3] + turn) & _WORD)
     return np.stack([a, b], 1).ravel()[:count]
 
 

@@ -210,8 +210,8 @@ class IntegerCell(FloatCell):
         self.from_cell = multipliers(operands.peepholes, np.float32(2.0**self.cell_shift))
         self.to_hidden = Multiplier(np.float32(2**-30 / hidden.scale))
         self.to_output = projection and Multiplier(scale32(projection) * scale32(hidden) / scale32(output))
-        self.cell_limit = int(np.minimum(np.float32(op.cell_clip) / scale32(cell), ONE))
-        self.output_limit = int(np.minimum(np.float32(op.proj_clip) / scale32(output), 127))
+        self.cell_limit = int(np.minimum(np.fmax(np.float32(op.cell_clip) / scale32(cell), 0), ONE))
+        self.output_limit = int(np.minimum(np.fmax(np.float32(op.proj_clip) / scale32(output), 0), 127))
 
     @staticmethod
     def _check(operands: LstmOperands, x: Operand, hidden: Operand) -> None:

@@ -89,7 +89,8 @@ class Reduction(Op):
 
     def reference(self, node: Operation) -> Computation:
         source, out, axes = node.operands[0], node.output, self.axes(*node.operands)
-        count, start = math.prod(source.shape[axis] for axis in axes), {}
+        count = math.prod(source.shape[axis] for axis in axes)
+        start: dict[str, Any] = {}
         if self.kind in ("min", "max"):
             start["initial"] = ((-math.inf, math.inf) if out.dtype in FLOATS else limits(out.dtype))[self.kind == "min"]
 

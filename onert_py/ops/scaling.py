@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onert_py.errors import ModelError, UnsupportedError
-from onert_py.ir.operand import Operand
+from onert_py.ir.operand import Operand, Quantization
 from onert_py.lowering import (
     INT32,
     INT64,
@@ -54,7 +54,7 @@ def is_quantized(operand: Operand) -> bool:
 
 def zero_of(operand: Operand) -> int:
     """How the operand stores a real zero."""
-    return operand.zero_point if is_quantized(operand) else 0
+    return int(require_scales(operand).zero_points[0]) if is_quantized(operand) else 0
 
 
 def limits(dtype: np.dtype) -> tuple[int, int]:
@@ -72,6 +72,24 @@ def require_quantized(*operands: Operand) -> None:
             raise ModelError(f"{operand} cannot have scale {operand.scale} and zero point {operand.zero_point}")
 
 
+def require_scales(operand: Operand) -> Quantization:
+    """It must have one scale, or one for each slice along its quantized axis, or for each block."""
+    quantization = operand.quantization
+    if quantization is None:
+        raise ModelError(f"{operand} must be quantized")
+    axis, count = quantization.axis, len(quantization.scales)
+    if quantization.block:
+        fits = count * quantization.block == operand.size
+    else:
+        fits = count == 1 or (0 <= axis < operand.rank and operand.shape[axis] == count)
+    if not fits:
+        raise ModelError(f"{operand} cannot have {count} scales along axis {axis}")
+    low, high = limits(operand.dtype)
+    if not low <= quantization.zero_points.min() <= quantization.zero_points.max() <= high:
+        raise ModelError(f"{operand} has a zero point that its type cannot hold")
+    return quantization
+
+
 def scale32(operand: Operand) -> np.float32:
     """For the factors that LiteRT works out in single precision."""
     return np.float32(operand.scale)
@@ -84,8 +102,7 @@ def round_away(x: np.ndarray) -> np.ndarray:
 
 def parameters(operand: Operand) -> tuple[np.ndarray, np.ndarray]:
     """Scales and zero points, shaped to broadcast against the operand, or against a row per block."""
-    quantization = operand.quantization
-    assert quantization is not None
+    quantization = require_scales(operand)
     if quantization.block:
         return quantization.scales[:, None], quantization.zero_points.astype(np.int32)[:, None]
     shape = [-1 if axis == quantization.axis else 1 for axis in range(operand.rank)] if quantization.per_channel else []

@@ -55,7 +55,7 @@ class Slice(Op):
     def reference(self, node: Operation) -> Computation:
         shape = node.output.shape
 
-        def compute(x: np.ndarray, begin: np.ndarray, _: np.ndarray) -> np.ndarray:
+        def compute(x: Any, begin: np.ndarray, _: np.ndarray) -> np.ndarray:
             starts = begin.tolist()
             if not all(0 <= start <= extent - n for extent, start, n in zip(x.shape, starts, shape)):
                 raise InputError(OUTSIDE)

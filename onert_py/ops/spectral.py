@@ -84,7 +84,7 @@ class Rfft2d(Op):
         images, kept = math.prod(shape[:-2]), shape[-1]
         fitted = define((*shape[:-1], width), FLOAT32, lambda at: load_or(x, at, 0))
         across = reshape(fourier(reshape(fitted, (images * height, 1, width))), (images, height, 2, width))
-        down = define((images, kept, 2, height), FLOAT32, lambda at: across[at[0], at[3], at[2], at[1]])
+        down: Tensor = define((images, kept, 2, height), FLOAT32, lambda at: across[at[0], at[3], at[2], at[1]])
         if height > 1:
             down = reshape(fourier(reshape(down, (images * kept, 2, height))), down.shape)
 

@@ -122,7 +122,8 @@ class Spread:
 
     def array(self, x: np.ndarray, fill: np.ndarray) -> np.ndarray:
         result = np.full(self.shape(x), fill.reshape(()), x.dtype)
-        taken, placed = [], []
+        taken: list[Any] = []
+        placed: list[Any] = []
         for extent, room, low, step in zip(x.shape, result.shape, self.lows, self.steps):
             kept = range(max(-(low // step), 0), min(-((low - room) // step), extent))
             taken.append(slice(kept.start, kept.start + len(kept)))

@@ -27,8 +27,9 @@ class SkipGram(Op):
     include_all_ngrams: bool = False
 
     def _grams(self, text: np.ndarray) -> np.ndarray:
-        words, grams = text.flat[0].split(), []
-        pending = [(first,) for first in range(len(words))] if len(words) >= self.ngram_size else []
+        words = text.flat[0].split()
+        grams: list[bytes] = []
+        pending: list[Shape] = [(first,) for first in range(len(words))] if len(words) >= self.ngram_size else []
         for _ in range(MOST_GRAMS):
             if not pending:  # the search went last to first
                 return np.array(grams[::-1], STRING)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,7 @@ class Sliding:
                 f"bad {name} {list(values)}",
             )
         spans = [(taps - 1) * step + 1 for taps, step in zip(size, self.dilation)]
+        require(max(spans) < 2**30, f"its window spans {spans}")
         reaches = [extent if padding == "SAME" else extent - span + 1 for extent, span in zip(image, spans)]
         self.shape = tuple(-(-reach // step) for reach, step in zip(reaches, stride))
         require(min(self.shape) >= 0, f"a window of {spans} does not fit an image of {list(image)}")
@@ -61,7 +63,7 @@ class Sliding:
 
     def taps(self, padded: np.ndarray) -> Iterator[np.ndarray]:
         """For each tap, a view of what it meets at every output position."""
-        patches = self.patches(padded)
+        patches: Any = self.patches(padded)
         return (patches[..., *tap, :] for tap in itertools.product(*map(range, self.size)))
 
     def source(self, at: At, tap: At) -> At:

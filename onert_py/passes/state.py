@@ -153,8 +153,8 @@ class _Body:
             self.operations.append(
                 replace(operation, op=replace(op, returns_state=True), inputs=inputs, outputs=outputs + updated)
             )
-            for position, value in zip(op.state_inputs, updated):
-                if (state := operation.inputs[position]) and state.is_variable:
+            for k, value in zip(op.state_inputs, updated):
+                if (state := operation.inputs[k]) and state.is_variable:
                     self._write(state, value, operation)
         else:
             self.operations.append(replace(operation, inputs=inputs))

@@ -7,8 +7,9 @@ from typing import Any
 
 from onert_py.selftest.sample import BIAS, Case, data, each, fixed, weights
 
-RELU, RELU6 = ({"fused_activation_function": name} for name in ("RELU", "RELU6"))
-VALID = {"padding": "VALID"}
+RELU: dict[str, Any] = {"fused_activation_function": "RELU"}
+RELU6: dict[str, Any] = {"fused_activation_function": "RELU6"}
+VALID: dict[str, Any] = {"padding": "VALID"}
 
 
 def strides(height: int, width: int) -> dict[str, Any]:

@@ -123,8 +123,8 @@ class Sample:
             return self.tensor(Data(spec.shape, -reach, reach, constant=True))
         if self.kind == "blockwise":
             levels = self.random.integers(-8, 8, (*spec.shape[:-1], spec.shape[-1] // spec.block, spec.block), np.int8)
-            scales = self.random.uniform(-reach / 6, reach / 6, (*levels.shape[:-1], 1)).astype(np.float32)
-            quantization = Quantization(scales.ravel(), np.zeros(scales.size, np.int64), block=spec.block)
+            steps = self.random.uniform(-reach / 6, reach / 6, (*levels.shape[:-1], 1)).astype(np.float32)
+            quantization = Quantization(steps.ravel(), np.zeros(steps.size, np.int64), block=spec.block)
             return Operand("weights", levels.dtype, spec.shape, quantization, levels.reshape(spec.shape))
         top = 7 if self.kind == "int4" else 127
         scales = reach / top * self.random.uniform(0.5, 1.5, 1 if spec.axis is None else spec.shape[axis])
@@ -153,7 +153,8 @@ class Sample:
     def _value(self, operand: Operand) -> np.ndarray:
         source = operand.data if operand.data is not None else self._sources[operand]
         if isinstance(source, Operation):
-            self._sources.update(zip(source.outputs, evaluate(source, [x and self._value(x) for x in source.inputs])))
+            arrays = [self._value(x) if x else None for x in source.inputs]
+            self._sources.update(zip(source.outputs, evaluate(source, arrays)))
             return self._value(operand)
         return source
 

@@ -129,8 +129,8 @@ def _random() -> Iterator[Case]:
         yield from in_kinds("STABLEHLO_RNG_BIT_GENERATOR", "| uint64!", algorithm, bits)
 
 
-def joining(operator: str | None, kind: str) -> Model:
-    """A subgraph that joins two values, or gives the second."""
+def joining(operator: str, kind: str) -> Model:
+    """A subgraph that joins two values, or without one gives the second."""
     builder = ModelBuilder()
     pair = [builder.input(name, [], kind) for name in "ab"]
     return builder.build(builder.add(operator, pair) if operator else pair[1])
@@ -152,7 +152,7 @@ def _stablehlo() -> Iterator[Case]:
     yield from gather("float32 | int32", data(3, 2, 2, low=0, high=9, kind="int64"), [1, 3], [0], [2, 0], 2, [1, 6, 2])
     yield from gather("| float32", positions(7, 1, below=6), [0, 2], [1], [1], 1, [4, 1, 5])
 
-    for name, kind in ((None, "float32"), ("STABLEHLO_ADD", "float32"), ("STABLEHLO_MAXIMUM", "int32")):
+    for name, kind in (("", "float32"), ("STABLEHLO_ADD", "float32"), ("STABLEHLO_MAXIMUM", "int32")):
         body, detail = joining(name, kind), name or "set"
 
         def rows(s: Sample, body: Model = body) -> Any:
@@ -170,7 +170,7 @@ def _stablehlo() -> Iterator[Case]:
             sweep |= {"base_dilations": [2, 1, 1], "padding": [0, 1, 2, -1, 1, 1]}
             return s.op("STABLEHLO_REDUCE_WINDOW", BLOCK, fixed(low=0, high=0), **sweep, body_subgraph=body)
 
-        yield from in_kinds("STABLEHLO_SCATTER", kind if name is None else f"| {kind}", f"{detail},rows", rows)
+        yield from in_kinds("STABLEHLO_SCATTER", f"| {kind}" if name else kind, f"{detail},rows", rows)
         yield from in_kinds("STABLEHLO_SCATTER", f"| {kind}", f"{detail},windows", windows)
         if name:
             yield from in_kinds("STABLEHLO_REDUCE_WINDOW", f"| {kind}", detail, reduced)
