@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from kernels_cl.contract import ContractTile, Core, Feed, operand_type
-from kernels_cl.contract_hooks import CHUNK_BYTES, gemm_shape
+from kernels_cl.contract_hooks import CHUNK_BYTES, gemm_shape, signed_weights_zero
 from kernels_cl.source import Setting, fits_half
 from kernels_cl.target import Target
 from kernels_cl.tile import Tile, ceil_div, power_of_two_above
@@ -178,7 +178,7 @@ def kinds(kernel: Contract, setting: Setting) -> list[tuple[Core, Feed]]:
     floats = kernel.source.dtype.kind == "f"
     if target.arch and (not floats or (target.fp16 and (weights is None or fits_half(weights)))):
         found += [("mma", "direct"), ("mma", staged)]
-        if target.arch == 90 and kernel.weights_zero == 128 * (kernel.weights.dtype == np.uint8):
+        if (target.dialect, target.arch) == ("cuda", 90) and not signed_weights_zero(kernel):
             found.append(("wgmma", "pipelined"))
     return found
 

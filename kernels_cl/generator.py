@@ -47,13 +47,13 @@ class GpuKernelGenerator(KernelGenerator):
         winners = Winners(self.target)
         code = source_digest("kernels_cl", type(self).__module__.partition(".")[0])
         key = (self.target, partition.key, code, winners.tiles)
-        return self.load(*cached(key, lambda: self._build(partition.graph, winners)))
+        return self.load(*cached(key, lambda: self._build(partition, winners)))
 
     def tune(self, partition: Partition, candidates: int) -> Iterator[Tuned]:
         return tune(self, partition.graph, candidates)
 
-    def _build(self, graph: Graph, winners: Winners) -> tuple[Plan, Any]:
-        program, setting = schedule(graph, self.target)
+    def _build(self, partition: Partition, winners: Winners) -> tuple[Plan, Any]:
+        program, setting = schedule(partition.graph, self.target)
         chosen = [winners.choose(kernel, setting) for kernel in program.kernels]
         codes = [tile.generate(kernel, setting) for kernel, tile in zip(program.kernels, chosen)]
         sources = {code.name: code.text for code in codes}
@@ -78,5 +78,5 @@ class GpuKernelGenerator(KernelGenerator):
                     kernel_key(kernel, setting),
                 )
                 codes[step] = portable_tile(kernel, setting).generate(kernel, setting)
-        plan = make_plan(program, codes, setting)
+        plan = make_plan(program, codes, setting, partition.planner)
         return plan, self.compile(plan.sources) if wrong else binaries

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 import numpy as np
 
 from kernels_cl.source import STATUS, Code, Setting
-from onert_py.backend.planner import Lifetime, plan_arena, round_up
+from onert_py.backend.planner import DEFAULT_PLANNER, Lifetime, plan_arena, round_up
 from onert_py.errors import InputError
 from onert_py.ir.operand import Shape
 
@@ -68,7 +68,7 @@ class Plan:
         return replace(self, sources={}, constants={})
 
 
-def make_plan(program: Program, codes: Sequence[Code], setting: Setting) -> Plan:
+def make_plan(program: Program, codes: Sequence[Code], setting: Setting, planner: str = DEFAULT_PLANNER) -> Plan:
     """`codes` are the program's kernels, generated."""
     alignment = setting.target.alignment
     places: dict[Tensor, Place] = {}
@@ -93,7 +93,7 @@ def make_plan(program: Program, codes: Sequence[Code], setting: Setting) -> Plan
         if tensor.data is not None
     }
     lifetimes = {t: Lifetime(nbytes(t), *span) for t, span in program.lifetimes().items() if t not in places}
-    offsets, sizes["arena"] = plan_arena(lifetimes, alignment)
+    offsets, sizes["arena"] = plan_arena(lifetimes, alignment, planner)
     places |= {tensor: Place("arena", offset, nbytes(tensor)) for tensor, offset in offsets.items()}
 
     launches = [

@@ -41,7 +41,10 @@ def template(name: str) -> str:
 def prelude(target: Target) -> str:
     if target.family == "register":
         return template("prelude.cl") + template("vectors.cl")
-    return template("prelude.cu" if target.dialect == "cuda" else "prelude.cl")
+    if target.dialect == "cuda":
+        return template("prelude.cu")
+    nvidia = f"#define __CUDA_ARCH__ {10 * target.arch}\n{template('nvidia.cl')}" if target.arch else ""
+    return template("prelude.cl") + nvidia
 
 
 @dataclass(frozen=True)
@@ -88,7 +91,7 @@ class Signature:
             return f"GLOBAL {element}* RESTRICT {self._names[tensor]}"
         # CUDA moves loads through a const restrict pointer across AWAIT_INPUTS: inputs could be read too early,
         # and constants are then read late.
-        movable = self.setting.target.arch < 90
+        movable = not self.setting.target.overlaps_launches
         return f"const GLOBAL {element}* {'RESTRICT ' * movable}{self._names[tensor]}"
 
     def code(

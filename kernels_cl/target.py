@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+OLDEST_ARCH = 75  # the first with tensor cores for bytes
+
 
 @dataclass(frozen=True)
 class Target:
@@ -19,12 +21,17 @@ class Target:
     alignment: int = 256  # of a tensor in the arena
     vector_bytes: int = 16  # of the register family's vectors
     is_cpu: bool = False
-    arch: int = 0  # CUDA's compute capability, such as 90
+    arch: int = 0  # NVIDIA's compute capability, such as 90, where tensor cores are to be used
     fp16: bool = False  # whether tensors between layers are stored as halves
 
     @property
     def has_shuffles(self) -> bool:
         return self.dialect == "cuda"
+
+    @property
+    def overlaps_launches(self) -> bool:
+        """Whether a kernel starts while the one before it still runs: see AWAIT_INPUTS."""
+        return self.dialect == "cuda" and self.arch >= 90
 
 
 def cuda_target(arch: int, units: int, local_bytes: int, name: str, fp16: bool) -> Target:

@@ -325,3 +325,14 @@ def test_pocl_from_pip_needs_the_c_libraries_too(pocl, monkeypatch, tmp_path):
         (tmp_path / library).parent.mkdir(parents=True)
         (tmp_path / library).touch()
     initialized()
+
+
+def test_tensor_cores_are_dropped_if_the_driver_cannot_build_them(pocl, monkeypatch, caplog):
+    """PoCL, passed off as an NVIDIA card, cannot build PTX."""
+    monkeypatch.setenv("ONERT_OPENCL_TILES", "local")
+    monkeypatch.setattr(devices, "nvidia_arch", lambda device: 80)
+    model = CASES["conv int8 deep"]()
+    x = np.random.default_rng(0).integers(-128, 128, model.graphs[0].inputs[0].shape, np.int8)
+    [got] = Session(model, backends="opencl", fallback=False).run(x)
+    np.testing.assert_array_equal(got, Session(model, backends="cpu").run(x)[0])
+    assert "cannot build tensor-core kernels" in caplog.text

@@ -6,13 +6,13 @@ import importlib.util
 from typing import TYPE_CHECKING
 
 from kernels_cl.devices import choose_device, forked_after_start
-from onert_py.backend.contract import Config, Device, Emitter
+from kernels_cl.target import OLDEST_ARCH, TYPICAL_CARDS, cuda_target, typical_cuda_target
+from onert_py.backend.contract import Config, Device, Emitter, Speed
 from onert_py.errors import BackendError, ConfigError
 
 if TYPE_CHECKING:
     from onert_cuda.kernel_generator import CudaKernelGenerator
 
-OLDEST_ARCH = 75
 _INSTALL = 'pip install "onert-py[cuda13]" (or [cuda12], for a driver older than 580)'
 
 
@@ -54,9 +54,14 @@ class CudaConfig(Config):
     def devices(self) -> list[Device]:
         return [Device(card.name, is_gpu=True) for card in self._cards]
 
+    def speed(self) -> Speed:
+        """Measured on an H100, which has 132 multiprocessors."""
+        share = self.card.units / 132 if hasattr(self, "card") else 1.0
+        floats = 50e12 if self.options.fp16 else 13e12
+        return Speed(25e-6, 2.2e-6, floats * share, 85e12 * share, 2.5e12 * share, 16e9, start=1.0, fuses=True)
+
     def emitter(self, architecture: str | None) -> Emitter:
         from kernels_cl.emitter import GpuEmitter
-        from kernels_cl.target import TYPICAL_CARDS, typical_cuda_target
 
         # The default is the oldest, whose text builds for all.
         known, wanted = {f"sm_{arch}": arch for arch in TYPICAL_CARDS}, architecture or f"sm_{OLDEST_ARCH}"
@@ -65,7 +70,6 @@ class CudaConfig(Config):
         return GpuEmitter(typical_cuda_target(known[wanted], self.options.fp16))
 
     def kernel_generator(self) -> CudaKernelGenerator:
-        from kernels_cl.target import cuda_target
         from onert_cuda.kernel_generator import CudaKernelGenerator
 
         card, name = self.card, f"{self.card.name}, NVRTC {self._compiler}"

@@ -106,6 +106,6 @@ class CudaKernelGenerator(GpuKernelGenerator):
             for cubin in binaries:
                 if not {*plan.sources, FETCH}.isdisjoint(cubin.names):
                     modules |= dict.fromkeys(cubin.names, driver.Module(cubin.image))
-            overlaps = self.target.arch >= 90
+            overlaps = self.target.overlaps_launches
             functions = [CudaFunction(launch, modules[launch.name], overlaps) for launch in plan.launches]
             return CudaSequence(functions, tensors, modules[FETCH])

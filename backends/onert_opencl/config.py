@@ -6,8 +6,8 @@ import os
 from typing import TYPE_CHECKING, Literal, cast
 
 from kernels_cl.devices import choose_device, forked_after_start
-from kernels_cl.target import Target
-from onert_py.backend.contract import Config, Device, Emitter
+from kernels_cl.target import OLDEST_ARCH, Target
+from onert_py.backend.contract import Config, Device, Emitter, Speed
 from onert_py.errors import ConfigError
 
 if TYPE_CHECKING:
@@ -48,13 +48,26 @@ class OpenClConfig(Config):
     def devices(self) -> list[Device]:
         return self._devices
 
+    def speed(self) -> Speed:
+        """From PoCL and an H100. The figures for integrated GPUs are a guess."""
+        device = getattr(self, "cl_device", None)
+        units = device.max_compute_units if device else 132
+        if device and not self.device.is_gpu:
+            return Speed(40e-6, 5e-6, 30e9 * units, 30e9 * units, 15e9 * units, 10e9, start=0.1, fuses=True)
+        if device and device.host_unified_memory:  # their makers mean very different things by a unit
+            return Speed(150e-6, 17e-6, 200e9, 200e9, 30e9, 10e9, start=0.3, fuses=True)
+        return Speed(40e-6, 17e-6, 60e9 * units, 120e9 * units, 12e9 * units, 12e9, start=0.3, fuses=True)
+
     def target(self) -> Target:
+        from onert_opencl.devices import nvidia_arch
+
         device, is_cpu = self.cl_device, not self.device.is_gpu
         by_registers = is_cpu or any(name in device.name.lower() for name in _REGISTER_TILE_GPUS)
+        family, arch = tile_family("register" if by_registers else "local"), nvidia_arch(device)
         return Target(
             "opencl",
             f"{self.device.name}, {device.platform.version}, driver {device.driver_version}",
-            family=tile_family("register" if by_registers else "local"),
+            family=family,
             units=device.max_compute_units,
             # Drivers report more, but allow it only to kernels with few registers.
             max_threads=power_of_two_below(min(device.max_work_group_size, device.max_work_item_sizes[0], 256)),
@@ -62,6 +75,7 @@ class OpenClConfig(Config):
             alignment=max(device.mem_base_addr_align // 8, 64),
             vector_bytes=max(4 * device.native_vector_width_float, 16) if is_cpu else 16,
             is_cpu=is_cpu,
+            arch=arch if arch >= OLDEST_ARCH and family == "local" else 0,
             fp16=self.options.fp16,
         )
 

@@ -16,7 +16,7 @@ def all_devices() -> list[cl.Device]:
     if sys.platform == "linux" and "OCL_ICD_VENDORS" not in os.environ:
         # Containers get NVIDIA's library without the file that registers it. A missing library is skipped.
         os.environ.setdefault("OCL_ICD_FILENAMES", NVIDIA_LIBRARY)
-    platforms, devices = [], []
+    platforms, devices = [], list[cl.Device]()
     with contextlib.suppress(cl.Error):  # there is no driver
         platforms = cl.get_platforms()
     for platform in dict.fromkeys(platforms):  # a library that is also registered is listed twice
@@ -35,6 +35,13 @@ def is_gpu(device: cl.Device) -> bool:
 
 def shares_host_memory(device: cl.Device) -> bool:
     return bool(device.host_unified_memory)
+
+
+def nvidia_arch(device: cl.Device) -> int:
+    """The compute capability, such as 90; 0 for another maker's device."""
+    if "cl_nv_device_attribute_query" not in device.extensions:
+        return 0
+    return 10 * device.compute_capability_major_nv + device.compute_capability_minor_nv
 
 
 def preference(device: cl.Device) -> tuple[bool, bool, int]:

@@ -8,6 +8,7 @@ import warnings
 import pyopencl as cl
 
 from kernels_cl.devices import refuse_fork
+from onert_opencl.devices import nvidia_arch
 from onert_py.errors import BackendError
 
 
@@ -34,8 +35,8 @@ def build_options(device: cl.Device) -> list[str]:
     options = ["-w"]
     if device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT:
         options.append("-cl-fp32-correctly-rounded-divide-sqrt")
-    if "cl_nv_device_attribute_query" in device.extensions:
-        if (device.compute_capability_major_nv, device.compute_capability_minor_nv) >= (6, 1):
+    if arch := nvidia_arch(device):
+        if arch >= 61:
             options.append("-DHAS_DP4A")
     elif "cl_khr_integer_dot_product" in device.extensions and device.version.startswith("OpenCL 3"):
         options.append("-cl-std=CL3.0")

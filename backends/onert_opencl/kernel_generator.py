@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -22,6 +23,7 @@ from onert_py.errors import BackendError
 from onert_py.ir.graph import Operation
 
 TIMED_REPEATS = 4
+_log = logging.getLogger("onert_py")
 
 
 class OpenClFunction(Function[OpenClContext]):
@@ -81,7 +83,17 @@ class OpenClKernelGenerator(GpuKernelGenerator):
 
     def generate(self, partition: Partition) -> FunctionSequence:
         """Only the driver knows how large a kernel's group may be, once it has counted the kernel's registers."""
-        sequence = super().generate(partition)
+        try:
+            sequence = super().generate(partition)
+        except BackendError as error:
+            # An older driver's compiler may not know the instructions.
+            if not self.target.arch or not isinstance(error.__cause__, cl.Error):
+                raise
+            if error.__cause__.code != cl.status_code.BUILD_PROGRAM_FAILURE:
+                raise
+            _log.warning("%s cannot build tensor-core kernels, so they are not used: %s", self.target.name, error)
+            self.target = replace(self.target, arch=0)
+            return self.generate(partition)
         assert isinstance(sequence, OpenClSequence)
         limits = [function.most_threads for function in sequence.functions if not function.fits]
         if not limits:

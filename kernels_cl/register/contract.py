@@ -211,7 +211,7 @@ class RegisterTile(Tile):
         return signature.code(kind, "\n".join(parts), macros, blocks=blocks, threads=self.threads)
 
 
-def register_tiles(kernel: Contract, setting: Setting) -> list[Tile]:
+def register_tiles(kernel: Contract, setting: Setting) -> list[RegisterTile]:
     """The likely best first."""
     target, taps, (items, rows, _, depth) = setting.target, _Taps(kernel), gemm_shape(kernel)
     _, all_vectors, _, width, pair = _packed_shape(kernel, target)

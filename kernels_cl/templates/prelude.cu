@@ -71,10 +71,4 @@ FUNCTION uint local_address(const uint4* pointer) { return (uint)__cvta_generic_
 FUNCTION void start_copy(uint4* to, const void* from) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" :: "r"(local_address(to)), "l"(from) : "memory");
 }
-
-FUNCTION void close_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
-
-template <int pending> FUNCTION void await_copy_groups() {
-    asm volatile("cp.async.wait_group %0;" :: "n"(pending) : "memory");
-}
 #endif
