@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from kernels_cl.register.contract import register_tiles
 from kernels_cl.register.depthwise import depthwise_tiles
 from kernels_cl.register.elementwise import vector_tiles
@@ -20,7 +22,7 @@ def _can_load(kernel: Template, view: View) -> bool:
 POLICY = FusionPolicy(100_000, _can_load)
 
 
-def tiles(kernel: Kernel, setting: Setting) -> list[Tile]:
+def tiles(kernel: Kernel, setting: Setting) -> Sequence[Tile]:
     if isinstance(kernel, Contract):
         return register_tiles(kernel, setting)
     if isinstance(kernel, Depthwise):
