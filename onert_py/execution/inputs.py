@@ -5,14 +5,16 @@ from __future__ import annotations
 import operator
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from onert_py.errors import ConfigError, InputError
-from onert_py.formats.metadata import Description
+from onert_py.formats.metadata import Description, describe
+from onert_py.ir.graph import Model
 from onert_py.ir.operand import STRING, Operand, Shape, as_strings
+from onert_py.passes.edges import Edges, entry_graph
 
 _DLPACK_HOST_TYPES = (1, 3)  # plain and pinned memory
 _DEEPEST = 64  # NumPy's limit on dimensions
@@ -46,6 +48,38 @@ class TensorInfo:
 
     def __str__(self) -> str:
         return f"{self.name!r} ({'string' if self.dtype == STRING else self.dtype}{list(self.shape_signature)})"
+
+
+def input_infos(
+    inputs: Sequence[Operand],
+    names: Sequence[str],
+    shapes: Sequence[Sequence[int]] | None,
+    descriptions: Mapping[str, Description],
+) -> list[TensorInfo]:
+    """`shapes` take the place of those that the model declares. In them too, -1 is an open size."""
+    if shapes is not None:
+        try:
+            signatures = [tuple(map(operator.index, shape)) for shape in shapes]
+        except TypeError:
+            signatures = [(-2,)]
+        if len(signatures) != len(inputs) or any(size < -1 for signature in signatures for size in signature):
+            raise ConfigError(f"input_shapes must hold the sizes of each of {len(inputs)} inputs, not {shapes!r}")
+        inputs = [_declared(operand, signature) for operand, signature in zip(inputs, signatures)]
+    return [TensorInfo.of(operand, name, operand.shape, descriptions) for operand, name in zip(inputs, names)]
+
+
+def _declared(operand: Operand, signature: Shape) -> Operand:
+    stored = operand.shape if operand.rank == len(signature) else (1,) * len(signature)
+    shape = tuple(old if size < 0 else size for old, size in zip(stored, signature))
+    return replace(operand, shape=shape, shape_signature=signature)
+
+
+def declared_ends(model: Model, signature: str | None, edges: Edges) -> tuple[list[TensorInfo], list[TensorInfo]]:
+    """The inputs and outputs that a session would have, as the file declares them."""
+    graph, input_names, output_names = entry_graph(model, signature)
+    graph, descriptions = edges.apply(graph, [*input_names, *output_names]), describe(model)
+    inputs = input_infos(graph.inputs, input_names, None, descriptions)
+    return inputs, input_infos(graph.outputs, output_names, None, descriptions)
 
 
 def declared_shapes(shapes: Sequence[Sequence[int]] | None, inputs: Sequence[Operand]) -> list[Shape]:

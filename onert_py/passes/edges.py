@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from onert_py.errors import ConfigError
-from onert_py.ir.graph import NO_OPERATOR, Graph, Operation
+from onert_py.ir.graph import NO_OPERATOR, Graph, Model, Operation
 from onert_py.ir.operand import Operand, Shape, integers
 from onert_py.ops import REGISTRY, control
 from onert_py.ops.external import CustomOp, External, refuse
@@ -19,6 +19,18 @@ from onert_py.passes.control_flow import as_branches
 # All that qualify, none, or some: by name, or by position among the inputs followed by the outputs.
 Selection = bool | Collection[str | int]
 _TO_NCHW, _TO_NHWC = (0, 3, 1, 2), (0, 2, 3, 1)
+
+
+def entry_graph(model: Model, name: str | None) -> tuple[Graph, list[str], list[str]]:
+    """The graph of a signature, or the main one, with the names of its inputs and outputs."""
+    if name is None:
+        graph = model.graphs[0]
+        return graph, [operand.name for operand in graph.inputs], [operand.name for operand in graph.outputs]
+    if not isinstance(name, str) or not (signature := model.signatures.get(name)):
+        known = ", ".join(map(repr, model.signatures)) or "none"
+        raise ConfigError(f"unknown signature {name!r}; the model has {known}")
+    inputs, outputs = signature.inputs, signature.outputs
+    return replace(signature.graph, inputs=[*inputs.values()], outputs=[*outputs.values()]), list(inputs), list(outputs)
 
 
 @dataclass(frozen=True)
