@@ -1,7 +1,15 @@
 """Runs .tflite and .circle models on CUDA, OpenCL and the CPU."""
 
 from onert_py.backend.discovery import devices
-from onert_py.errors import BackendError, ConfigError, InputError, ModelError, OnertError, UnsupportedError
+from onert_py.errors import (
+    BackendError,
+    ConfigError,
+    InputError,
+    ModelError,
+    OnertError,
+    RunTimeoutError,
+    UnsupportedError,
+)
 from onert_py.formats import load, save
 from onert_py.ir.builder import ModelBuilder
 from onert_py.ops.external import CustomOp
@@ -15,6 +23,7 @@ __all__ = [
     "ModelBuilder",
     "ModelError",
     "OnertError",
+    "RunTimeoutError",
     "Session",
     "UnsupportedError",
     "devices",

@@ -1,5 +1,9 @@
 """The errors that onert-py raises."""
 
+import contextlib
+import errno
+from collections.abc import Iterator
+
 
 class OnertError(RuntimeError):
     """Base of every error; the message names the cause."""
@@ -29,3 +33,17 @@ class BackendError(OnertError):
 
 class RunTimeoutError(OnertError):
     """A run was stopped at its timeout."""
+
+
+def out_of_memory(error: Exception) -> OnertError:
+    return OnertError(f"out of memory: {str(error) or 'the system refused an allocation'}")
+
+
+@contextlib.contextmanager
+def enough_memory() -> Iterator[None]:
+    try:
+        yield
+    except (MemoryError, OSError) as error:
+        if isinstance(error, OSError) and error.errno != errno.ENOMEM:
+            raise
+        raise out_of_memory(error) from error

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import functools
-import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 
 from onert_py.backend.contract import Device
-from onert_py.errors import ModelError, OnertError
+from onert_py.backend.deadline import Deadline
+from onert_py.errors import ModelError, OnertError, enough_memory
 from onert_py.execution.batches import EntryRunner
-from onert_py.execution.executor import LinearExecutor, to_host
+from onert_py.execution.compiler import Compiler
+from onert_py.execution.executor import Executor, to_host
 from onert_py.execution.inputs import TensorInfo, as_array, by_name, declared_shapes, in_order
-from onert_py.execution.runner import Compiler, Plan, Runner, StaticPlan
+from onert_py.execution.runner import Plan, Runner, StaticPlan
 from onert_py.execution.runtime import Runtime
 from onert_py.formats import Source, read_source
 from onert_py.formats.metadata import describe
@@ -25,7 +26,9 @@ from onert_py.scheduling.partitions import derive_key
 from onert_py.scheduling.settings import read_settings
 
 if TYPE_CHECKING:
-    from concurrent.futures import Future, ThreadPoolExecutor
+    from concurrent.futures import Future
+
+    from onert_py.execution.workers import Requests
 
 _ARRAY, _SEQUENCES = np.ndarray, (list, tuple)
 
@@ -54,7 +57,7 @@ class EntryPoint:
         self._namings = [(input_names, output_names), *(runtime.signature_names() if signature is None else ())]
         self._keyed = [(ins, set(ins), outs) for ins, outs in self._namings if len(set(ins)) == len(ins)]
 
-        compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0})
+        compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0}, runtime.dump)
         writer = next((state.writers[variable] for variable in stateless.writes), None)
         key = derive_key(runtime.key, signature, check_shapes, [info.shape for info in self.inputs])
         parts = stateless.graph, compiler, key
@@ -87,7 +90,7 @@ class EntryPoint:
         self._declared: list[Any] = [(None if info.dtype == STRING else info.shape, info.dtype) for info in self.inputs]
         only: Any = self._declared[0] if len(self._declared) == 1 else (None, None)
         self._only_shape, self._only_dtype = only
-        self._worker: tuple[int, ThreadPoolExecutor] | None = None
+        self._requests: Callable[[], Requests] = runtime.requests
 
     @property
     def placement(self) -> dict[int, str]:
@@ -99,13 +102,14 @@ class EntryPoint:
         """The device of each backend in `placement`."""
         return {id: self._scheduler.backend(id).config.device for id in dict.fromkeys(self.placement.values())}
 
-    def run(self, inputs: Any = (), *, on_device: bool = False) -> Any:
+    def run(self, inputs: Any = (), *, on_device: bool = False, timeout: float | None = None) -> Any:
         """Takes an array, or a list in input order, and gives a list of outputs. A dict gives a dict.
 
-        With `on_device`, outputs that a GPU backend computed stay on its device.
+        With `on_device`, outputs that a GPU backend computed stay on its device. A loop that is still running after
+        `timeout` seconds is stopped.
         """
         # The smallest models run in a microsecond or two, so the usual calls take the shortest way.
-        if on_device:
+        if on_device or timeout is not None:
             pass
         elif type(inputs) is _ARRAY:
             if self._only_shape is not None and inputs.dtype == self._only_dtype and inputs.flags.c_contiguous:
@@ -123,20 +127,16 @@ class EntryPoint:
                     run = self._run_any_shape
             else:
                 return run(inputs)
-        return self._run_checked(*self._check(inputs), on_device)
+        return self._run_checked(*self._check(inputs), on_device, timeout)
 
-    def run_async(self, inputs: Any = ()) -> Future:
-        """Starts `run` on a copy of the inputs. Such runs take place one at a time, in the order of the calls."""
-        from concurrent.futures import ThreadPoolExecutor
-
+    def run_async(self, inputs: Any = (), *, timeout: float | None = None) -> Future:
+        """Starts `run` on a copy of the inputs. Runs start in order, and overlap unless there is state."""
         arrays, names = self._check(inputs)
-        if self._run_declared is _closed:
-            _closed()
-        if self._worker is None or self._worker[0] != os.getpid():  # threads do not survive a fork
-            self._worker = os.getpid(), ThreadPoolExecutor(1, "onert-py")
-        # Only this thread knows the stream that writes a device array, so that is read here too.
-        copies = [as_array(to_host(array), info).copy() for array, info in zip(arrays, self.inputs)]
-        return self._worker[1].submit(self._run_checked, copies, names, False)
+        Deadline(timeout)  # to check it here; it counts from the start of the run
+        with enough_memory():
+            # Only this thread knows the stream that writes a device array, so that is read here too.
+            copies = [as_array(to_host(array), info).copy() for array, info in zip(arrays, self.inputs)]
+        return self._requests().submit(functools.partial(self._run_checked, copies, names, False, timeout))
 
     def _check(self, inputs: Any) -> tuple[list[Any], list[str] | None]:
         """The arrays in input order, and the names of the outputs if the inputs had names."""
@@ -147,24 +147,25 @@ class EntryPoint:
             inputs = by_name(inputs, input_names)
         return list(map(as_array, in_order(inputs, self.inputs), self.inputs)), output_names
 
-    def _run_checked(self, arrays: list[Any], names: list[str] | None, on_device: bool) -> Any:
+    def _run_checked(self, arrays: list[Any], names: list[str] | None, on_device: bool, timeout: float | None) -> Any:
+        if timeout is not None:
+            with Deadline(timeout).in_force():
+                return self._run_checked(arrays, names, on_device, None)
         if on_device or not all(isinstance(array, np.ndarray) for array in arrays):
             outputs = self._run_with_device_arrays(arrays, on_device)
         else:
             outputs = self._run_any_shape(arrays)
         return outputs if names is None else dict(zip(names, outputs))
 
-    def _executor(self) -> LinearExecutor:
+    def _executor(self) -> Executor:
         """For profiling: the partitions for the declared shapes, up to the first shape that depends on data."""
         if self._plan is None:
             raise OnertError("the model is not prepared for its declared shapes")
         return self._plan.executor
 
     def _release(self) -> None:
-        if self._worker and self._worker[0] == os.getpid():
-            self._worker[1].shutdown()
         self._run_declared = self._run_any_shape = self._run_with_device_arrays = self._plan_for = _closed
-        self._plan = self._worker = None
+        self._plan, self._requests = None, _closed
 
 
 class Session(EntryPoint):
@@ -187,12 +188,15 @@ class Session(EntryPoint):
         signature: str | None = None,
         custom_ops: Mapping[str, Any] | None = None,
         device: int | str | None = None,
+        variables: Mapping[str, object] | None = None,
     ) -> None:
         self._arguments = {name: value for name, value in locals().items() if name in _ARGUMENTS}
         loaded = read_source(model)
-        settings = read_settings(backends, op_backends, threads, fp16, device, executor, fallback, loaded.config)
-        runtime = Runtime(loaded, settings, custom_ops, Edges(float_io, nchw))
-        super().__init__(runtime, signature, input_shapes, check_shapes)
+        choices = backends, op_backends, threads, fp16, device, executor, fallback
+        with enough_memory():
+            settings = read_settings(*choices, loaded.config, variables)
+            runtime = Runtime(loaded, settings, custom_ops, Edges(float_io, nchw))
+            super().__init__(runtime, signature, input_shapes, check_shapes)
         self.signatures = list(runtime.model.signatures)
         self._runtime: Runtime | None = runtime
         self._entry_points: dict[str, EntryPoint] = {}
@@ -211,9 +215,14 @@ class Session(EntryPoint):
 
     def close(self) -> None:
         """Waits for the runs started by `run_async`, then frees the model's memory."""
+        if (runtime := self._runtime) is None:
+            return
+        runtime.finish_requests()
         for entry_point in (self, *self._entry_points.values()):
             entry_point._release()
         self._runtime = None
+        if runtime.trace:
+            runtime.trace.save()
 
     def __reduce__(self) -> tuple:
         """A copy is made from the model and the arguments, for the machine that it is on. Its state starts anew."""

@@ -10,9 +10,12 @@ import pytest
 import onert_py
 from onert_py.cli import main
 
-pytest_plugins = ["cuda_standin.fixtures"]
+pytest_plugins = ["cuda_standin.fixtures", "simulated"]
 
-SETTINGS = ("BACKENDS", "OP_BACKEND_", "EXECUTOR", "NUM_THREADS", "FP16_ENABLE")
+SETTINGS = (
+    *("BACKENDS", "OP_BACKEND_", "EXECUTOR", "NUM_THREADS", "FP16_ENABLE", "USE_SCHEDULER", "PROFILING_MODE"),
+    *("CPU_MEMORY_PLANNER", "GRAPH_DOT_DUMP", "TRACE_FILEPATH", "TRACING_MODE", "WORKSPACE_DIR", "ONERT_LOG_ENABLE"),
+)
 
 
 def pytest_addoption(parser):

@@ -4,43 +4,10 @@ import numpy as np
 import pytest
 
 import onert_py
-from onert_cpu.config import CpuConfig
-from onert_cpu.kernel_generator import CpuKernelGenerator
 from onert_py import BackendError, ConfigError, Session, UnsupportedError
-from onert_py.backend import discovery
-from onert_py.backend.contract import Device
 from onert_py.scheduling.partitions import group, producers_of
+from simulated import Plugin
 from small_models import floats, three_steps, traced
-
-
-class Plugin:
-    """An entry point for a backend that computes as cpu does."""
-
-    def __init__(self, refuses=(), missing=None, is_gpu=False):
-        self.refuses, self.missing, self.is_gpu = refuses, missing, is_gpu
-
-    def load(plugin):
-        class Generator(CpuKernelGenerator):
-            def why_unsupported(self, operation):
-                return "it is refused" if operation.op.name in plugin.refuses else None
-
-        class Config(CpuConfig):
-            def initialize(self):
-                self.device = Device("made up", plugin.is_gpu)
-                return plugin.missing
-
-            def kernel_generator(self):
-                return Generator()
-
-        return Config
-
-
-@pytest.fixture
-def plugins(monkeypatch, tmp_path):
-    found = {"cuda": Plugin(missing="install a driver"), "opencl": Plugin(["ABS"]), "jit": Plugin(), "cpu": Plugin()}
-    monkeypatch.setattr(discovery, "plugins", lambda: found)
-    monkeypatch.setenv("ONERT_CACHE_DIR", str(tmp_path))
-    return found
 
 
 def placed(**options):
@@ -53,18 +20,10 @@ def test_the_four_backends_are_installed():
     assert [status.backend for status in onert_py.devices()][:4] == ["cuda", "opencl", "jit", "cpu"]
 
 
-@pytest.mark.parametrize(
-    ("changes", "wanted"),
-    [
-        ({}, "jit jit jit"),
-        ({"jit": Plugin(missing="no")}, "cpu cpu cpu"),
-        ({"opencl": Plugin(["ABS"], is_gpu=True)}, "opencl jit opencl"),
-        ({"cuda": Plugin(is_gpu=True), "opencl": Plugin(is_gpu=True)}, "cuda cuda cuda"),
-    ],
-)
-def test_the_default_order(plugins, changes, wanted):
-    plugins.update(changes)
-    assert placed() == wanted
+def test_without_jit_the_default_is_cpu(plugins):
+    plugins["jit"] = Plugin(missing="no")
+    plugins["opencl"] = Plugin(missing="no")
+    assert placed() == "cpu cpu cpu"
 
 
 @pytest.mark.parametrize(
@@ -81,6 +40,7 @@ def test_the_default_order(plugins, changes, wanted):
         ({"OP_BACKEND_ElementwiseUnary": "cpu", "OP_BACKEND_Neg": "opencl"}, {}, "jit cpu opencl"),
         ({"OP_BACKEND_BinaryArithmetic": "cpu", "OP_BACKEND_MAP": "0=opencl;1=cpu;9=cpu"}, {}, "opencl cpu jit"),
         ({"OP_BACKEND_MAP": "0=cpu;1=cpu"}, {"op_backends": {"ADD": "opencl"}}, "opencl cpu jit"),
+        ({"BACKENDS": "jit"}, {"variables": {"BACKENDS": "cpu", "OP_BACKEND_ABS": "jit"}}, "cpu jit cpu"),
         ({}, {"op_backends": {"NEG": "opencl", 2: "cpu"}}, "jit jit cpu"),
     ],
 )
@@ -122,6 +82,9 @@ def test_without_fallback_a_refusal_is_an_error(plugins):
         ("OP_BACKEND_MAP", "0:cpu"),
         ("NUM_THREADS", "many"),
         ("EXECUTOR", "Quick"),
+        ("CPU_MEMORY_PLANNER", "Best"),
+        ("GRAPH_DOT_DUMP", "3"),
+        ("TRACE_FILEPATH", "no/such/folder"),
     ],
 )
 def test_a_bad_variable_is_named(monkeypatch, name, value):

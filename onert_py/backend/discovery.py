@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib import metadata
 
 from onert_py.backend.contract import Config, Device, KernelGenerator, Options
-from onert_py.errors import ConfigError
+from onert_py.errors import BackendError, ConfigError, OnertError, enough_memory
 
 GROUP = "onert_py.backends"
 PREFERENCE = ("cuda", "opencl", "jit", "cpu")
@@ -40,16 +42,35 @@ class Backend:
     @functools.cached_property
     def generator(self) -> KernelGenerator:
         """Made on first use, since a backend may be passed over for its device."""
-        return self.config.kernel_generator()
+        with self.blamed():
+            return self.config.kernel_generator()
+
+    def blame(self, error: BackendError) -> BackendError:
+        error.backend = error.backend or self.id
+        return error
+
+    @contextlib.contextmanager
+    def blamed(self) -> Iterator[None]:
+        """Around calls that prepare code or memory. Whatever a compiler or a driver raises is this backend's fault."""
+        try:
+            with enough_memory():
+                yield
+        except BackendError as error:
+            self.blame(error)
+            raise
+        except OnertError:
+            raise
+        except Exception as error:
+            raise self.blame(BackendError(f"backend {self.id} failed: {error!r}")) from error
 
 
-def load_backend(id: str, options: Options) -> Backend | str:
-    """The backend, or why it is unavailable."""
+def load_backend(id: str, options: Options, starts: bool = True) -> Backend | str:
+    """The backend, or why it is unavailable. Without `starts`, its Config is not initialized."""
     if id not in plugins():
         return "no plugin provides it"
     try:
         config = plugins()[id].load()(options)
-        return config.initialize() or Backend(id, config)
+        return (starts and config.initialize()) or Backend(id, config)
     except ConfigError:
         raise
     except Exception as error:  # one broken plugin must not take the others with it

@@ -7,9 +7,11 @@ from typing import Any
 
 import numpy as np
 
+from onert_py.backend import deadline
 from onert_py.errors import InputError, ModelError
+from onert_py.execution.compiler import Compiler
 from onert_py.execution.inputs import TensorInfo
-from onert_py.execution.runner import Compiler, Plan, Runner, Shapes
+from onert_py.execution.runner import Plan, Runner, Shapes
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import Shape
 from onert_py.passes.batching import batch
@@ -24,10 +26,11 @@ class ItemByItemPlan(Plan):
         self.run, self.executor, self.provisional = self._run, single.executor, single.provisional
 
     def _run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
-        results = [
-            self._single.run([x[item : item + 1] if k in self._batched else x for k, x in enumerate(inputs)])
-            for item in range(self._count)
-        ]
+        results = []
+        for item in range(self._count):
+            deadline.check()
+            own = [x[item : item + 1] if k in self._batched else x for k, x in enumerate(inputs)]
+            results.append(self._single.run(own))
         if any(part.shape[1:] != parts[0].shape[1:] for parts in zip(*results) for part in parts):
             raise InputError("the items of this batch give results of different shapes: run them one at a time")
         return [np.concatenate(parts) if parts[0].ndim else np.stack(parts) for parts in zip(*results)]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from onert_py.backend import deadline
 from onert_py.execution.executor import Call
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import infer
@@ -40,6 +41,7 @@ def driver(operation: Operation, subgraphs: Mapping[str, Call]) -> Call:
     def loop(values: Sequence[Any]) -> list[Any]:
         condition, body = subgraphs["cond_subgraph"], subgraphs["body_subgraph"]
         while truth(condition(values)[0]):
+            deadline.check()
             values = body(values)
         return list(values)
 

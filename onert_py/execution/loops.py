@@ -15,7 +15,7 @@ from onert_py.backend.contract import (
     Partition,
     TensorBuilder,
 )
-from onert_py.execution.executor import Call, LinearExecutor
+from onert_py.execution.executor import Call, Executor
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ops.control import Loop
 
@@ -35,7 +35,7 @@ class LoopContext(Context):
 class LoopFunction(Function[LoopContext], TensorBuilder[LoopContext]):
     name = "Loop"
 
-    def __init__(self, graph: Graph, body: LinearExecutor) -> None:
+    def __init__(self, graph: Graph, body: Executor) -> None:
         [operation] = graph.operations
         assert isinstance(operation.op, Loop)
         self.operations, self.body, self._repetition = (operation.index,), body, operation.op.repetition
@@ -70,7 +70,7 @@ class LoopSequence(FunctionSequence[LoopContext]):
 class LoopBackend(Config, KernelGenerator):
     id = "loop"
 
-    def __init__(self, compile: Callable[[Graph, str], LinearExecutor]) -> None:
+    def __init__(self, compile: Callable[[Graph, str], Executor]) -> None:
         super().__init__(Options())
         self._compile = compile
 

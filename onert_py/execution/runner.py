@@ -2,30 +2,24 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-import gc
-import threading
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+import weakref
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from onert_py.backend.discovery import Backend
-from onert_py.errors import OnertError, UnsupportedError
-from onert_py.execution.executor import Call, LinearExecutor, to_host
+from onert_py.errors import BackendError, OnertError, enough_memory, out_of_memory
+from onert_py.execution.compiler import Compiler
+from onert_py.execution.executor import Call, Executor, to_host
 from onert_py.execution.host import compute, driver, subgraphs_of
-from onert_py.execution.loops import LoopBackend
+from onert_py.execution.locks import new_lock
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import blame
 from onert_py.ir.operand import Shape
-from onert_py.ops import Op
-from onert_py.ops.control import Calling, Loop
-from onert_py.ops.external import External
+from onert_py.ops.control import Calling
 from onert_py.passes.specialize import Specialized, specialize
-from onert_py.scheduling.manual import ManualScheduler
-from onert_py.scheduling.partitions import derive_key, group, partition, producers_of
+from onert_py.scheduling.partitions import derive_key
 
 Shapes = tuple[Shape, ...]
 KEPT_PLANS = 16
@@ -34,57 +28,12 @@ EAGER_SHAPES = 4
 RUNS_BEFORE_COMPILING = 3
 
 
-@contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
-    """Compiling makes millions of objects that live until its end, and the collector would keep visiting them."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
-@dataclass
-class Compiler:
-    """Turns specialized graphs into executors, and records where the operations of one entry point went."""
-
-    scheduler: ManualScheduler
-    origins: dict[int, Op]  # the file's operators, by index
-    placement: dict[int, str] = field(default_factory=dict)
-
-    def compile(self, graph: Graph, key: str, provisional: bool) -> LinearExecutor:
-        # The user's shape functions and kernel texts are no part of the model, but they decide what is compiled.
-        for operation in graph.operations:
-            if isinstance(operation.op, External):
-                key = derive_key(key, [x.shape for x in operation.outputs], operation.op.texts(operation))
-        loops = [operation for operation in graph.operations if isinstance(operation.op, Loop)]
-        plain = [operation for operation in graph.operations if not isinstance(operation.op, Loop)]
-        if provisional:
-            places = dict.fromkeys(plain, self.scheduler.backend("cpu"))
-        else:
-            places = self.scheduler.place(plain, key, self.origins)
-            self.placement.update({op.index: places[op].id for op in plain if op.index in self.origins})
-        driver = LoopBackend(functools.partial(self.compile, provisional=provisional))
-        places |= {loop: Backend(driver.id, driver) for loop in loops}
-        with _without_collections():
-            parts = partition(graph, group(producers_of(graph), [places[x] for x in graph.operations]), key)
-            return LinearExecutor(graph, [(places[part.graph.operations[0]], part) for part in parts])
-
-    def place_on_host(self, operation: Operation) -> None:
-        settings = self.scheduler.settings
-        if not settings.fallback and "cpu" not in (settings.backends or ["cpu"]):
-            raise UnsupportedError(f"no chosen backend runs {operation}: its output shape depends on data")
-        self.placement[operation.index] = "cpu"
-
-
 class Plan:
     """A way to run a graph on one set of input shapes."""
 
     run: Call
     output_shapes: list[Shape]  # as the file has them, where they depend on data
-    executor: LinearExecutor  # of the first stage
+    executor: Executor  # of the first stage
     provisional = False  # it runs on cpu, to save compiling
     runs = 0
 
@@ -131,6 +80,8 @@ class StagedPlan(Plan):
                 values.update(zip(operation.outputs, call([x and values.get(x, x.data) for x in operation.inputs])))
             except OnertError as error:
                 raise blame(operation, error) from error.__cause__
+            except MemoryError as error:
+                raise blame(operation, out_of_memory(error)) from error
         return self._rest.run([values[operand] for operand in self._rest.graph.inputs])
 
 
@@ -141,7 +92,7 @@ class Runner:
         self._plans: dict[Shapes, Plan] = {}  # the least recently used first
         self._latest: tuple[Shapes | None, Plan] = None, Plan()
         self._compiled = 0
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
         shapes = tuple([array.shape for array in inputs])
@@ -155,7 +106,8 @@ class Runner:
             if plan is None or is_due:
                 settings = self.compiler.scheduler.settings
                 waits = not is_due and self._compiled >= EAGER_SHAPES and settings.fallback and not settings.pins
-                plan = self.prepare(shapes, self.provisional or waits)
+                with enough_memory():
+                    plan = self.prepare(shapes, self.provisional or waits)
                 self._compiled += not plan.provisional
             plan.runs += 1
             self._plans[shapes] = plan
@@ -170,7 +122,19 @@ class Runner:
         return self.compile(specialize(self.graph, shapes), shapes, provisional)
 
     def compile(self, stages: Specialized, shapes: Shapes, provisional: bool) -> Plan:
-        key = derive_key(self.key, shapes)
-        if stages.rest:
-            return StagedPlan(stages, self.compiler, key, provisional)
-        return StaticPlan(stages.graph, self.compiler, key, provisional)
+        arguments = self.compiler, derive_key(self.key, shapes), provisional
+        plan = StagedPlan(stages, *arguments) if stages.rest else StaticPlan(stages.graph, *arguments)
+        # A weak reference, so that a session's memory goes with it and not at some later collection.
+        plan.executor.replacement = functools.partial(_replacement, weakref.ref(self), shapes, provisional)
+        return plan
+
+
+def _replacement(
+    reference: weakref.ref[Runner], shapes: Shapes, provisional: bool, error: BackendError
+) -> Executor | None:
+    """The graph is specialized anew, since keeping it would keep its folded weights."""
+    runner = reference()
+    if runner is None:
+        return None
+    with runner._lock:
+        return runner.prepare(shapes, provisional).executor if runner.compiler.scheduler.retire(error) else None

@@ -7,20 +7,27 @@ import pickle
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from onert_py.errors import ConfigError
-from onert_py.execution.runner import Compiler, Runner
+from onert_py.execution.compiler import Compiler
+from onert_py.execution.runner import Runner
 from onert_py.execution.state import State
 from onert_py.formats import Source, read_source
 from onert_py.ir.graph import Graph, Model
 from onert_py.ir.operand import Operand
 from onert_py.passes.edges import Edges, with_kernels
-from onert_py.scheduling.manual import ManualScheduler
+from onert_py.scheduling.automatic import Scheduler
 from onert_py.scheduling.partitions import derive_key
 from onert_py.scheduling.settings import Settings
+
+if TYPE_CHECKING:
+    from onert_py.execution.workers import Requests
+
+# One run copies in while another computes and a third copies out.
+IN_FLIGHT = 3
 
 
 class Runtime:
@@ -28,13 +35,37 @@ class Runtime:
         self, source: Model | Source, settings: Settings, custom_ops: Mapping[str, Any] | None, edges: Edges | None
     ) -> None:
         self.loaded = read_source(source)
-        self.model, self.scheduler, self.edges = self.loaded.model, ManualScheduler(settings), edges or Edges()
+        self.model, self.edges = self.loaded.model, edges or Edges()
+        self.trace = self.dump = None
+        if settings.trace_paths:
+            from onert_py.execution.tracing import trace_files
+
+            self.trace = trace_files(*settings.trace_paths)
+            settings = replace(settings, observers=(*settings.observers, self.trace.observe))
+        if settings.dot_level:
+            from onert_py.execution.dot import DotDump
+
+            self.dump = DotDump(self.model, settings)
+        self.scheduler = Scheduler(settings)
         digest = hashlib.sha256()
         pickle.dump(self.loaded.files or self.model, SimpleNamespace(write=digest.update), protocol=5)
         entry_graphs = list(dict.fromkeys([self.model.graphs[0], *(s.graph for s in self.model.signatures.values())]))
         self._graphs = with_kernels(entry_graphs, custom_ops or {})
         self.key = derive_key(digest.hexdigest(), self.edges, sorted(map(str, custom_ops or ())))
         self.state = State([self._graphs[graph] for graph in entry_graphs], self._run_once)
+        self._requests: dict[None, Requests] = {}
+
+    def requests(self) -> Requests:
+        """The queue of `run_async`, which all entry points share, as they do the state."""
+        if not self._requests:
+            from onert_py.execution.workers import Requests
+
+            self._requests.setdefault(None, Requests(1 if self.state.writers else IN_FLIGHT))  # threads may race here
+        return self._requests[None]
+
+    def finish_requests(self) -> None:
+        if self._requests:
+            self.requests().finish()
 
     def _run_once(self, graph: Graph, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         return Runner(graph, Compiler(self.scheduler, {}), self.key, provisional=True).run(inputs)

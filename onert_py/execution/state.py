@@ -2,19 +2,21 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
+from onert_py.backend import deadline
 from onert_py.errors import ModelError
 from onert_py.execution.executor import Call, to_host
+from onert_py.execution.locks import new_lock
 from onert_py.ir.graph import Graph
 from onert_py.ir.operand import Shape
 from onert_py.passes.state import Stateless, StateRemover, Variable, blank
 
 LARGE_VARIABLE = 256 << 10  # bytes
+_PATIENCE = 0.02  # seconds
 RunOnce = Callable[[Graph, Sequence[np.ndarray]], list[np.ndarray]]
 
 
@@ -43,12 +45,22 @@ class State:
         self._start = list(map(value, self.writers))
         self._values = list(self._start)
         self._is_plain = True  # all values are on the host, in the shapes that they started with
-        self._lock = threading.Lock()
+        self._lock = new_lock()
         self.remover = StateRemover(constants)
 
     def reset(self) -> None:
         with self._lock:
             self._values[:], self._is_plain = self._start, True
+
+    def read(self, variable: Variable) -> np.ndarray:
+        """Raises KeyError for a variable that no run writes."""
+        with self._lock:
+            return to_host(self._values[self._slots[variable]])
+
+    def write(self, variable: Variable, array: np.ndarray) -> None:
+        """The array must have the variable's starting shape."""
+        with self._lock:
+            self._values[self._slots[variable]] = array
 
     def shapes(self, graph: Stateless) -> list[tuple[int, ...]]:
         """Of the variables that the graph reads, at the start."""
@@ -67,11 +79,15 @@ class State:
         values, adopt = self._values, (lambda array: array) if keeps_on_device else to_host
 
         def run_with_state(inputs: Sequence[Any], *arguments: Any) -> list[Any]:
-            with self._lock:
+            while not self._lock.acquire(timeout=_PATIENCE):  # another thread's run may never end
+                deadline.check()
+            try:
                 outputs = run([*inputs, *[adopt(values[slot]) for slot in reads]], *arguments)
                 for slot, array in zip(writes, map(adopt, outputs[count:])):
                     values[slot] = array
                     self._is_plain &= isinstance(array, np.ndarray) and array.shape == self._start[slot].shape
+            finally:
+                self._lock.release()
             return outputs[:count]
 
         return run_with_state

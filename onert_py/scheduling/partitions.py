@@ -61,6 +61,11 @@ def split_for_overlap(producers: Sequence[Sequence[int]], places: Sequence[Hasha
     return [parts[key] for key in sorted(parts)]
 
 
+def is_chain(needs: Sequence[set[int]]) -> bool:
+    """Whether each of these partitions, given by the numbers of those that it reads from, needs the one before."""
+    return all(k - 1 in needed for k, needed in enumerate(needs) if k)
+
+
 def partition(graph: Graph, groups: Groups, key: str, planner: str = DEFAULT_PLANNER) -> list[Partition]:
     made_in = {x: k for k, positions in enumerate(groups) for p in positions for x in graph.operations[p].outputs}
     exported: set[Operand | None] = set(graph.outputs)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from onert_py.backend.contract import Speed
-from onert_py.scheduling.partitions import Groups, group, split_for_overlap
+from onert_py.scheduling.partitions import Groups, group, is_chain, split_for_overlap
 
 STEP = 2e-6  # seconds that the executor spends on each partition after the first
 HANDOFF = 50e-6  # to wake the thread of another backend
@@ -30,11 +30,6 @@ class Timeline(NamedTuple):
     groups: Groups
     starts: list[float]
     seconds: list[float]
-
-
-def is_chain(needs: Sequence[set[int]]) -> bool:
-    """Whether each of these partitions, given by the numbers of those that it reads from, needs the one before."""
-    return all(k - 1 in needed for k, needed in enumerate(needs) if k)
 
 
 @dataclass
