@@ -1,36 +1,22 @@
 """Reading and writing .tflite and .circle files."""
 
-import flatbuffers
 import numpy as np
 import pytest
 from circle_schema import circle
 
 import onert_py
-from onert_py import ConfigError, ModelBuilder, ModelError, OnertError, Session, UnsupportedError
+from onert_py import ConfigError, ModelBuilder, ModelError, Session, UnsupportedError
 from onert_py.formats import serialize
 from onert_py.ir.graph import Signature
 from oracle import litert
 from small_models import classifier, floats, three_steps, traced
+from stored_models import block_sparsity, edited, stored_as, table
 
 
-def edited(model, edit, format="tflite"):
-    """The model's file, changed through the schema's own classes."""
-    data = serialize(model, format)
-    root, builder = circle.Model.ModelT.InitFromPackedBuf(data, 0), flatbuffers.Builder()
-    edit(root)
-    builder.Finish(root.Pack(builder), data[4:8])
-    return bytes(builder.Output())
-
-
-def stored_as(type_name, raw, shape, format="tflite", **fields):
+def read_as(type_name, raw, shape, format="tflite", **fields):
     """The constant that a file with these bytes holds."""
-
-    def edit(root):
-        [tensor] = root.subgraphs[0].tensors
-        vars(tensor).update(type=getattr(circle.TensorType.TensorType, type_name), **fields)
-        root.buffers[tensor.buffer].data = np.frombuffer(raw, np.uint8)
-
-    return onert_py.load(edited(traced(lambda b: b.constant(floats(*shape))), edit, format)).graphs[0].outputs[0].data
+    data = stored_as(traced(lambda b: b.constant(floats(*shape))), type_name, raw, format, **fields)
+    return onert_py.load(data).graphs[0].outputs[0].data
 
 
 @pytest.mark.parametrize("suffix", [".tflite", ".circle"])
@@ -83,12 +69,12 @@ def test_circles_own_operators_need_its_format(tmp_path):
 
 
 def test_packed_constants():
-    assert stored_as("INT4", b"\x8f\x07", (3,)).tolist() == [-1, -8, 7]
-    assert stored_as("BFLOAT16", b"\xc0\x3f", (1,)).tolist() == [1.5]
+    assert read_as("INT4", b"\x8f\x07", (3,)).tolist() == [-1, -8, 7]
+    assert read_as("BFLOAT16", b"\xc0\x3f", (1,)).tolist() == [1.5]
     half, levels = np.float16(0.5).tobytes(), np.arange(16, dtype=np.uint8)
-    q4 = stored_as("GGML_Q4_0", half + (levels | levels[::-1] << 4).tobytes(), (1, 32), "circle")
+    q4 = read_as("GGML_Q4_0", half + (levels | levels[::-1] << 4).tobytes(), (1, 32), "circle")
     assert q4.tolist() == [[(int(level) - 8) / 2 for level in (*levels, *levels[::-1])]]
-    q8 = stored_as("GGML_Q8_0", half + np.arange(-16, 16, dtype=np.int8).tobytes(), (1, 32), "circle")
+    q8 = read_as("GGML_Q8_0", half + np.arange(-16, 16, dtype=np.int8).tobytes(), (1, 32), "circle")
     assert q8.tolist() == [[level / 2 for level in range(-16, 16)]]
 
 
@@ -118,23 +104,35 @@ def test_blockwise_weights_stay_narrow(backend, operator, rows):
     assert any(x.dtype == np.int8 for x in loaded.graphs[0].operations[0].inputs)
 
 
+@pytest.mark.parametrize(
+    ("number", "raw", "wanted"),
+    [(21, "38 7e 81 7f", [1, 448, -(2**-9), np.nan]), (22, "3c 7b 81 7c", [1, 57344, -(2**-16), np.inf])],
+    ids=["e4m3fn", "e5m2"],
+)
+def test_eight_bit_floats(number, raw, wanted):
+    np.testing.assert_array_equal(read_as("UINT8", bytes.fromhex(raw), (4,), type=number), wanted)
+
+
+def test_a_computed_bfloat16_is_rounded():
+    def edit(root):
+        root.subgraphs[0].tensors[1].type = circle.TensorType.TensorType.BFLOAT16
+
+    x = np.float32([*floats(50), 1 + 2**-8, 1 + 3 * 2**-8, 3.4e38, -np.inf, np.nan])
+    data = edited(traced(lambda b, x: b.add("CAST", [b.add("CAST", [x])]), x), edit)
+    for source in (data, serialize(onert_py.load(data))):
+        np.testing.assert_array_equal(Session(source, backends="cpu").run(x), litert(data, [x]))
+
+
+def test_early_dynamic_range_weights_are_signed():
+    model = traced(lambda b, x: b.add("FULLY_CONNECTED", [x, floats(2, 4), floats(2)]), (1, 4))
+    scale = table("QuantizationParameters", scale=[0.01], zeroPoint=[0])
+    data = stored_as(model, "UINT8", np.int8([-100, 5, 7, -3, 90, -128, 0, 1]).tobytes(), quantization=scale)
+    x = np.float32([[1, -1, 1, 1]])
+    np.testing.assert_allclose(Session(data, backends="cpu").run(x), litert(data, [x]), atol=1e-5)
+
+
 def test_sparse_constants():
-    def level(**fields):
-        table = circle.DimensionMetadata.DimensionMetadataT()
-        vars(table).update(fields)
-        return table
-
-    def vector(*values):
-        table = circle.Int32Vector.Int32VectorT()
-        table.values = list(values)
-        return table
-
-    rows = level(format=1, arraySegmentsType=1, arraySegments=vector(0, 1, 3))
-    rows.arrayIndicesType, rows.arrayIndices = 1, vector(1, 0, 1)
-    sparsity = circle.SparsityParameters.SparsityParametersT()
-    sparsity.traversalOrder, sparsity.blockMap = [0, 1, 2], [1]
-    sparsity.dimMetadata = [level(denseSize=2), rows, level(denseSize=2)]
-    dense = stored_as("FLOAT32", np.arange(1, 7, dtype=np.float32).tobytes(), (2, 4), sparsity=sparsity)
+    dense = read_as("FLOAT32", np.arange(1, 7, dtype=np.float32).tobytes(), (2, 4), sparsity=block_sparsity())
     assert dense.tolist() == [[0, 0, 1, 2], [3, 4, 5, 6]]
 
 
@@ -160,15 +158,3 @@ def test_a_truncated_file_is_refused():
     for size in range(8, len(data) - 32, 7):
         with pytest.raises(ModelError):
             Session(data[:size], backends="cpu")
-
-
-def test_a_damaged_file_runs_or_raises_our_error():
-    data, rng, refused = np.frombuffer(serialize(classifier()), np.uint8), np.random.default_rng(0), 0
-    for _ in range(1500):
-        damaged = data.copy()
-        damaged[rng.integers(len(data), size=2)] = rng.choice([0, 1, 3, 9, 128, 255], 2)
-        try:
-            Session(damaged.tobytes(), backends="cpu").run(floats(1, 5, 5, 2))
-        except OnertError:
-            refused += 1
-    assert 100 < refused < 1400

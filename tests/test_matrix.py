@@ -13,9 +13,9 @@ from program_evaluator import run_lowered
 CASES = all_cases()
 CORE, REST = ([case for case in CASES if case.lowered and case.core == core] for core in (True, False))
 GROUPS = sorted({case.group for case in CASES})
-# Where LiteRT gives no answer to compare with. test_operators.py checks these against their definitions.
+# Where LiteRT gives no answer to compare with. test_definitions.py and test_recurrent.py check these.
 NO_ORACLE = re.compile(
-    "Erf|DENSIFY|LOCAL_RESPONSE_NORMALIZATION|RMS_NORM|INSTANCE_NORM|FusedBatchNormV3|ROPE|Max.*ooling.*|AddV2|All"
+    "Erf|DENSIFY|ATTENTION|LOCAL_RESPONSE_NORMALIZATION|RMS_NORM|INSTANCE_NORM|FusedBatchNormV3|ROPE|Max.*ooling.*|AddV2|All"
     "|StatelessRandomUniform|STABLEHLO_(OR|CONVOLUTION)|BatchMatMulV2|BroadcastTo|MatrixBandPart|Einsum"
     "|.*LSTM|.*RNN|GRU|SVDF"  # LiteRT takes state only as variables, which test_recurrent.py gives it
 )
@@ -37,6 +37,8 @@ def any_litert(model, inputs):
 @pytest.mark.parametrize("group", [group for group in GROUPS if not NO_ORACLE.fullmatch(group)])
 def test_cpu_matches_litert(group):
     for case in (case for case in CASES if case.group == group):
+        if "BFLOAT16" in case.detail:  # test_formats.py gives LiteRT a tensor of that type
+            continue
         model, inputs = case.build()
         outputs = onert_py.Session(model, backends="cpu").run(inputs)
         for got, wanted in zip(outputs, any_litert(model, inputs), strict=True):

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from onert_py import ModelBuilder, ModelError, Session
+from onert_py import InputError, ModelBuilder, ModelError, Session
+from onert_py.formats import serialize
 from oracle import litert
 from small_models import floats, traced
 
@@ -96,6 +97,22 @@ def svdf(int8, seed=0):
     return s.finish("SVDF", inputs, s.b.operand(*s.kind(0.005)), rank=2, fused_activation_function="RELU")
 
 
+def basic_lstm(integer):
+    b, rng = ModelBuilder(), np.random.default_rng(0)
+    level, cell, gate = (("uint8", 1 / 128, 128), ("int16", 2**-11), ("int16", 2**-12)) if integer else [("f4",)] * 3
+    x, shape = b.input("x", (BATCH, DEPTH), *level), (4 * CELLS, DEPTH + CELLS)
+    if integer:
+        weights = b.constant(rng.integers(0, 256, shape, np.uint8), 0.02, 117)
+        bias = b.constant(rng.integers(-9999, 9999, shape[0], np.int32), 0.02 / 128)
+    else:
+        weights, bias = floats(*shape), floats(shape[0])
+    states = [b.input(name, (BATCH, CELLS), *kind) for name, kind in (("output", level), ("cell", cell))]
+    outputs = [b.operand(*kind) for kind in (level, cell, level, gate)]
+    b.add("LSTM", [x, states[0], weights, bias, states[1]], outputs, kernel_type="BASIC")
+    reach = (250, 250, 30000) if integer else (1, 1, 1)
+    return b.build(outputs[:2]), [(rng.random(x.shape) * n).astype(x.dtype) for x, n in zip([x, *states], reach)]
+
+
 EVERYTHING = {"peepholes": True, "projection": True, "norms": True, "clip": 0.6}
 # LiteRT's integer LSTM gives peepholes the projection's width in place of the number of cells, so not both at once.
 INTEGER_PARTS = [{}, {"peepholes": True, "norms": True}, {"projection": True, "norms": True, "clip": 0.6}]
@@ -116,6 +133,8 @@ OTHERS = {
     "rnn": lambda: rnn(3, time_major=True),
     "rnn-both-ways": lambda: bidirectional_rnn(False),
     "lstm-both-ways": lambda: bidirectional_lstm(True),
+    "lstm-basic": lambda: basic_lstm(False),
+    "lstm-basic-uint8": lambda: basic_lstm(True),
     "svdf": lambda: svdf(False),
 }
 
@@ -168,6 +187,42 @@ def test_gru(backend, steps, sequences):
         wanted.append(keep * wanted[-1] + (1 - keep) * np.tanh(reset * a[2] + b[2]))
     [got] = Session(model, backends=backend, fallback=False).run(x)
     np.testing.assert_allclose(got, [wanted[1:] if sequences else wanted[-1:]], atol=2e-5)
+
+
+def test_a_basic_lstm_keeps_the_state_that_nothing_gives_it():
+    model, [x, output, cell] = basic_lstm(False)
+    stepped, state = Session(model, backends="cpu"), [0 * output, 0 * cell]
+    del model.graphs[0].inputs[1:]
+    session = Session(serialize(model), backends="cpu")
+    for _ in range(3):
+        state = stepped.run([x, *state])
+        np.testing.assert_array_equal(session.run(x), state)
+
+
+@pytest.mark.parametrize("kept", [False, True], ids=["inputs", "variables"])
+def test_attention_decodes_as_the_whole_sequence_would(backend, kept):
+    steps, heads, depth, slots = 3, 2, 4, 32
+    tokens, weights = floats(steps, heads * depth), [floats(heads * depth, heads * depth, seed=k) / 2 for k in range(4)]
+    angles, shape = np.tile(floats(steps, 1, depth // 2), 2), (1, slots, heads, depth)
+
+    def layer(b, x, cos, sin, mask, position, *caches):
+        caches = caches or [b.variable(shape), b.variable(shape)]
+        return b.add("ATTENTION", [x, *weights, cos, sin, mask, *caches, position])
+
+    caches = [] if kept else [np.zeros(shape, np.float32)] * 2
+    model = traced(layer, (1, 1, heads * depth), (1, depth), (1, depth), (slots,), np.int64([0]), *caches)
+    session = Session(serialize(model, "circle"), backends=backend, fallback=False)
+    q, k, v = ((tokens @ w.T).reshape(steps, heads, depth) for w in weights[:3])
+    q, k = (x * np.cos(angles) + np.roll(x, depth // 2, 2) * [-1, -1, 1, 1] * np.sin(angles) for x in (q, k))
+    for t in range(steps):
+        mask = np.where(np.arange(slots) <= t, 0, -np.inf).astype(np.float32)
+        inputs = [tokens[t][None, None], np.cos(angles[t]), np.sin(angles[t]), mask]
+        got, *caches = session.run([*inputs, np.int64([t]), *caches])
+        shares = np.exp(np.einsum("hd,shd->sh", q[t], k[: t + 1]) / depth**0.5)
+        wanted = np.einsum("sh,shd->hd", shares / shares.sum(0), v[: t + 1]).ravel() @ weights[3].T
+        np.testing.assert_allclose(got[0, 0], wanted, atol=1e-4)
+    with pytest.raises(InputError, match="ATTENTION was given an index out of range"):
+        session.run([*inputs, np.int64([slots]), *caches])
 
 
 def test_weights_of_a_wrong_shape_are_named():

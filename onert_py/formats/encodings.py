@@ -14,12 +14,12 @@ from onert_py.ir.operand import RESOURCE, STRING, Operand, Quantization, Shape
 
 _NUMBERS = "bool int8 int16 int32 int64 uint8 uint16 uint32 uint64 float16 float32 float64 complex64 complex128"
 PLAIN_TYPES = {name.upper(): np.dtype(name) for name in _NUMBERS.split()} | {"STRING": STRING, "RESOURCE": RESOURCE}
-# Types that only constants can have, with what they become.
+# Types that NumPy lacks, with what they become.
 PACKED_TYPES: dict[str, np.dtype] = {
     "INT2": np.dtype(np.int8),
     "INT4": np.dtype(np.int8),
     "UINT4": np.dtype(np.uint8),
-    "BFLOAT16": np.dtype(np.float32),
+    **dict.fromkeys(["BFLOAT16", "FLOAT8_E4M3FN", "FLOAT8_E5M2"], np.dtype(np.float32)),
 }
 GGML_TYPES = ("GGML_Q4_0", "GGML_Q8_0")
 _GGML_BLOCK = 32
@@ -35,6 +35,12 @@ def decode(raw: np.ndarray, type_name: str, count: int) -> np.ndarray:
         values = _unpack_bits(raw[: -(-count * bits // 8)], bits, PACKED_TYPES[type_name])
     elif type_name == "BFLOAT16":
         values = (raw[: 2 * count].view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    elif type_name == "FLOAT8_E5M2":  # the upper half of a float16
+        values = (raw[:count].astype(np.uint16) << 8).view(np.float16).astype(np.float32)
+    elif type_name == "FLOAT8_E4M3FN":  # with one more bit of exponent it is a float16, 2**8 times too small
+        sizes = raw[:count] & 127
+        values = (sizes.astype(np.uint16) << 7).view(np.float16) * np.where(raw[:count] & 128, -256, 256).astype("f4")
+        values[sizes == 127] = np.nan
     else:
         dtype = PLAIN_TYPES[type_name]
         values = np.frombuffer(raw, dtype, min(count, raw.size // dtype.itemsize))

@@ -88,7 +88,7 @@ def read(cls: Any, operator: Table, subgraph: Callable[[int], Graph]) -> Op:
         if option.is_subgraph:
             value = subgraph(value) if isinstance(value, int) else tuple(map(subgraph, value.tolist()))
         elif option.enumeration:
-            value = schema.names(option.enumeration)[value]
+            value = schema.names(option.enumeration).get(value, f"number {value}")
         elif isinstance(value, np.ndarray):
             value = tuple(value.tolist())
         elif isinstance(value, bytes):

@@ -11,6 +11,7 @@ import numpy as np
 
 from onert_py.errors import ModelError, OnertError, UnsupportedError
 from onert_py.formats import encodings, options, schema
+from onert_py.formats.conventions import spell_out
 from onert_py.formats.table import INT8, INT32, UINT8, UINT32, UINT64, Table
 from onert_py.ir.graph import Graph, Model, Operation, Signature
 from onert_py.ir.limits import require_few_operations, require_shallow, require_within_limits
@@ -18,6 +19,7 @@ from onert_py.ir.operand import Operand, Quantization
 from onert_py.ir.validation import validate
 from onert_py.ops.base import REGISTRY, Op
 from onert_py.ops.binary import Binary
+from onert_py.ops.conversion import Cast
 from onert_py.ops.external import External, refuse
 from onert_py.ops.scaling import without_blocks
 
@@ -63,6 +65,7 @@ class _Reader:
         self.graphs: dict[int, Graph] = {}
         self.operands: dict[int, list[Operand]] = {}  # of each graph that has been begun
         self.arrays: dict[tuple[int, str, int], np.ndarray] = {}
+        self.brain_floats: set[Operand] = set()  # computed bfloat16 tensors, which are held as float32
         self.scaled_floats: dict[Operand, Table] = {}  # with their quantization
 
     def model(self) -> Model:
@@ -116,11 +119,14 @@ class _Reader:
                 operand.data = None
             elif operand.size == 0:
                 operand.data = np.zeros(operand.shape, operand.dtype)
+        spell_out(graph, computed)
         return graph
 
     def retype(self, operation: Operation) -> None:
         """Old files call some quantized results float32. LiteRT gives them the type of the operator's input."""
         x = next(iter(operation.inputs), None)
+        if isinstance(operation.op, Cast) and not self.brain_floats.isdisjoint(operation.outputs):
+            operation.op = Cast(out_data_type="BFLOAT16")
         if isinstance(operation.op, Binary) and x and x.quantization:
             for output in operation.outputs:
                 if table := self.scaled_floats.pop(output, None):
@@ -194,6 +200,8 @@ class _Reader:
                 operand.data = encodings.densify(raw, type_name, shape, sparsity).reshape(shape)
             else:
                 operand.data = self.decoded(buffer, type_name, operand.size).reshape(shape)
+        elif type_name == "BFLOAT16":
+            self.brain_floats.add(operand)
         elif type_name not in encodings.PLAIN_TYPES:
             raise UnsupportedError(f"tensors of type {type_name} are not supported")
         if quantization := table.table(4):

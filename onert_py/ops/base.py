@@ -79,8 +79,8 @@ class Op:
 
 OpType = TypeVar("OpType", bound=type[Op])
 # The modules that most models do without. They are imported when an operator is not found, which shortens a start.
-_RARE = """detection normalization rotation scatter sorting spectral stablehlo stablehlo_windows tensorflow text
-    unpooling volumes"""
+_RARE = """attention detection normalization rotation scatter sorting spectral stablehlo stablehlo_windows tensorflow
+    text unpooling volumes"""
 _registered: dict[str, type[Op]] = {}
 
 

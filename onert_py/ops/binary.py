@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -44,6 +44,7 @@ from onert_py.ops.scaling import (
 )
 
 IntegerRule = Callable[[Ints, Ints], Ints]
+TERMS_PER_TENSOR = 32  # keeps the expression of a long sum shallow
 DIVISION_BY_ZERO = "an integer was divided by zero"
 
 
@@ -376,4 +377,11 @@ class AddN(Op):
 
     def lower(self, node: Operation, *parts: Tensor) -> Tensor:
         shape, dtype = parts[0].shape, parts[0].dtype
-        return define(shape, dtype, lambda at: cast(functools.reduce(Expr.__add__, (x[at] for x in parts)), dtype))
+
+        def total(group: Sequence[Tensor]) -> Tensor:
+            return define(shape, dtype, lambda at: cast(functools.reduce(Expr.__add__, (x[at] for x in group)), dtype))
+
+        result = total(parts[:TERMS_PER_TENSOR])
+        for start in range(TERMS_PER_TENSOR, len(parts), TERMS_PER_TENSOR):
+            result = total([result, *parts[start : start + TERMS_PER_TENSOR]])
+        return result

@@ -31,6 +31,7 @@ from onert_py.lowering import (
 from onert_py.lowering.expr import value_type
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.checks import BOOLS, COMPLEX, FLOATS, QUANTIZED, REALS, require, require_type
+from onert_py.ops.fixed_point import Ints, where
 from onert_py.ops.scaling import (
     Requantizer,
     dequantize,
@@ -133,10 +134,18 @@ def _float_limits(source: np.dtype, target: np.dtype) -> tuple[np.floating, np.f
     return source.type(low), source.type(high) if int(source.type(high)) == high else np.nextafter(source.type(high), 0)
 
 
+def _upper_half(bits: Ints) -> Ints:
+    """Of a float32, rounded to the nearest even. A NaN stays one."""
+    return where(bits & 0x7FFFFFFF > 0x7F800000, bits | 0x400000, bits + 0x7FFF + (bits >> 16 & 1)) & -0x10000
+
+
 @register("CAST", "CastOptions")
 @dataclass(frozen=True)
 class Cast(Conversion):
-    """Integers wrap. Floats are truncated and saturate; NaN becomes the greatest integer, as in LiteRT."""
+    """Integers wrap. Floats are truncated and saturate; NaN becomes the greatest integer, as in LiteRT.
+
+    The tensors tell the types, except that a float32 result is rounded as `out_data_type` BFLOAT16 asks.
+    """
 
     in_data_type: str = "FLOAT32"
     out_data_type: str = "FLOAT32"
@@ -145,8 +154,13 @@ class Cast(Conversion):
         for operand in (node.operands[0], node.output):
             require_type(operand, REALS | BOOLS | COMPLEX)
 
+    def _rounds(self, node: Operation) -> bool:
+        return self.out_data_type == "BFLOAT16" and node.output.dtype == FLOAT32
+
     def reference(self, node: Operation) -> Computation:
         dtype = node.output.dtype
+        if self._rounds(node):
+            return lambda x: _upper_half(x.real.astype(FLOAT32).view(INT32)).view(FLOAT32)
 
         def compute(x: np.ndarray) -> np.ndarray:
             x = x if dtype.kind == "c" else x.real
@@ -162,6 +176,8 @@ class Cast(Conversion):
         dtype = node.output.dtype
         if x.data is not None:
             return constant(np.asarray(self.reference(node)(x.data)))
+        if self._rounds(node):
+            return define(x.shape, dtype, lambda at: bitcast(_upper_half(bitcast(cast(x[at], dtype), INT32)), dtype))
         if x.dtype != FLOAT32 or dtype.kind not in "iu":
             return define(x.shape, dtype, lambda at: cast(x[at], dtype))
         low, high = map(float, _float_limits(x.dtype, dtype))

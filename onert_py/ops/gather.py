@@ -37,7 +37,7 @@ from onert_py.ops.checks import (
     sizes,
 )
 from onert_py.ops.reduction import replaced
-from onert_py.ops.scaling import parameters, real_values
+from onert_py.ops.scaling import parameters, real_values, require_scales
 from onert_py.ops.stored import Stored, dequantized
 
 
@@ -93,6 +93,10 @@ class Gather(Indexing):
 
     def result_dtype(self, x: Operand, ids: Operand) -> np.dtype:
         return FLOAT32 if self.dequantizes or (x.quantization and x.quantization.block) else x.dtype
+
+    def check(self, node: Operation) -> None:
+        if node.output.dtype != node.operands[0].dtype:
+            require_scales(node.operands[0])
 
     def _axes(self, x: Operand, ids: Operand) -> tuple[int, int]:
         axis, batch = axis_of(self.axis, x.rank), self.batch_dims + ids.rank * (self.batch_dims < 0)
@@ -174,6 +178,8 @@ class EmbeddingLookup(Indexing):
         table, out = node.operands[1], node.output
         if out.dtype not in FLOATS or (table.quantization is None and table.dtype not in FLOATS):
             require_same_type(table, out)
+        elif table.quantization:
+            require_scales(table)
 
     def reference(self, node: Operation) -> Computation:
         source, dtype = node.operands[1], node.output.dtype

@@ -143,11 +143,11 @@ class Products:
             x = x.astype(work) - x_zero if x_zero else x.astype(work, copy=False)
             sums = multiply(x, prepare(weights) if prepared is None else prepared)
             if not self.is_float:
-                sums = sums.astype(np.int64)
+                sums = sums.astype(np.int32 if work == FLOAT32 else np.int64)
             if bias is not None:
                 sums += bias.reshape(-1)
-            if self.x.dtype.itemsize == 1 and work != FLOAT32:
-                sums = sums.astype(np.int32)
+            if self.x.dtype.itemsize == 1:  # these sums wrap
+                sums = sums.astype(np.int32, copy=False)
             return (requantize(sums) if requantize else activate(sums, self.activation)).astype(dtype, copy=False)
 
         return compute

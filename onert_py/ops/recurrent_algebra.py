@@ -13,6 +13,7 @@ import numpy as np
 from onert_py import lowering
 from onert_py.ir.operand import Shape
 from onert_py.lowering import FLOAT32, INT32, Expr, Tensor, Window, apply, broadcast_load, define
+from onert_py.ops.reduction import JOINS, collapsed, replaced
 from onert_py.ops.scaling import activate
 
 Value = Any  # an array or a Tensor
@@ -33,9 +34,9 @@ class Arrays:
         widened = [x.astype(INT32) if x.dtype.itemsize < 4 else x for x in values]
         return np.asarray(function(*widened), dtype)
 
-    def sum(self, x: Value) -> Value:
-        """Over the last axis, which stays."""
-        return x.sum(-1, x.dtype, keepdims=True)
+    def sum(self, x: Value, axis: int = -1, kind: str = "add") -> Value:
+        """Or another reduction. The axis stays."""
+        return JOINS[kind].reduce(x, axis, x.dtype, keepdims=True)
 
     def reshape(self, x: Value, shape: Shape) -> Value:
         return x.reshape(shape)
@@ -63,9 +64,13 @@ class Forms:
         shape = np.broadcast_shapes(*(x.shape for x in values))
         return define(shape, dtype, lambda at: function(*(broadcast_load(x, at) for x in values)))
 
-    def sum(self, x: Tensor) -> Tensor:
-        shape = (*x.shape[:-1], 1)
-        return define(shape, x.dtype, lambda at: lowering.reduce("add", x.shape[-1:], lambda k: x[(*at[:-1], *k)]))
+    def sum(self, x: Tensor, axis: int = -1, kind: str = "add") -> Tensor:
+        axes, extents = [axis % x.rank], [x.shape[axis]]
+        return define(
+            collapsed(x.shape, axes),
+            x.dtype,
+            lambda at: lowering.reduce(kind, extents, lambda k: x[replaced(at, axes, k)]),
+        )
 
     def reshape(self, x: Tensor, shape: Shape) -> Tensor:
         return lowering.reshape(x, shape)

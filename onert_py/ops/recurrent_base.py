@@ -13,7 +13,7 @@ from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
 from onert_py.lowering import FLOAT32, INT32, Tensor
 from onert_py.ops.base import Computation, Op
-from onert_py.ops.checks import require, require_shape
+from onert_py.ops.checks import REALS, require, require_shape, require_type
 from onert_py.ops.recurrent_algebra import Algebra, Arrays, Forms, Value
 from onert_py.ops.scaling import dequantize
 
@@ -69,7 +69,10 @@ class Recurrent(Op):
 
     def check(self, node: Operation) -> None:
         dtype = node.inputs[0].dtype  # type: ignore[union-attr]
-        require(node.output.dtype == dtype, f"its output {node.output} must be of type {dtype}")
+        for out in node.outputs[: len(self.shapes(*node.inputs))]:
+            require(out.dtype == dtype, f"its output {out} must be of type {dtype}")
+        for operand in filter(None, node.inputs):
+            require_type(operand, REALS)
 
     def _has_constant_weights(self, node: Operation) -> bool:
         changing = (*self.data_inputs, *self.state_inputs)

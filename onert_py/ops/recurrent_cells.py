@@ -169,7 +169,7 @@ class FloatCell:
         return _limit(total, self.op.proj_clip)
 
 
-def _short(x: Ints) -> Ints:
+def short(x: Ints) -> Ints:
     return narrow(clip(x, -ONE - 1, ONE))
 
 
@@ -223,10 +223,10 @@ class IntegerCell(FloatCell):
         require_quantized(x, hidden, operands.output_state, operands.cell_state, *filter(None, matrices + vectors))
 
     def join(self, gate: int, share: Ints, recurrent: Ints) -> Ints:
-        return _short(_short(self.from_input[gate](share)) + self.from_output[gate](recurrent))
+        return short(short(self.from_input[gate](share)) + self.from_output[gate](recurrent))
 
     def peep(self, gate: int, total: Ints, cell: Ints, weight: Ints) -> Ints:
-        return _short(total + self.from_cell[gate](cell * weight))
+        return short(total + self.from_cell[gate](cell * weight))
 
     def normalize(self, gate: int, total: Value, norm: Operand) -> Value:
         on, count, to_gate = self.on, total.shape[1], Multiplier(norm.scale * 2**12)
@@ -240,7 +240,7 @@ class IntegerCell(FloatCell):
 
         def scaled(x: Ints, mean: Ints, factor: Ints, shift: Ints, weight: Ints, bias: Ints) -> Ints:
             standard = narrow(shift_right(multiply(wide(x) * 1024 - mean, factor), shift))
-            return _short(to_gate(narrow(shift_right(wide(standard * weight + bias), 10))))
+            return short(to_gate(narrow(shift_right(wide(standard * weight + bias), 10))))
 
         inverse = [on.map(functools.partial(inverse_deviation, part), INT64, mean, squares) for part in (0, 1)]
         return on.map(scaled, INT16, total, mean, *inverse, self.norms[gate], self.biases[gate])
@@ -250,7 +250,7 @@ class IntegerCell(FloatCell):
 
     def remember(self, cell: Ints, forget: Ints, candidate: Ints, entry: Ints = None) -> Ints:
         added = shift_right((ONE - forget if entry is None else entry) * candidate, 30 + self.cell_shift)
-        return _limit(_short(shift_right(cell * forget, 15) + added), self.cell_limit)
+        return _limit(short(shift_right(cell * forget, 15) + added), self.cell_limit)
 
     def reveal(self, cell: Ints, gate: Ints) -> Ints:
         product = gate * through(tanh_table(15 + self.cell_shift), cell, INT16)

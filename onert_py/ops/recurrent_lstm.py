@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from onert_py.errors import UnsupportedError
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Shape
 from onert_py.lowering import FLOAT32
@@ -13,6 +12,7 @@ from onert_py.ops.base import register
 from onert_py.ops.checks import require_type
 from onert_py.ops.recurrent_algebra import Algebra
 from onert_py.ops.recurrent_base import Layer, Recurrent, both_shapes, both_ways, scan
+from onert_py.ops.recurrent_basic import BasicLstm
 from onert_py.ops.recurrent_cells import FloatCell, IntegerCell, LstmOperands
 
 
@@ -50,9 +50,9 @@ class LSTM(SequenceLstm):
 
     kernel_type: str = "FULL"
 
-    def __post_init__(self) -> None:
-        if self.kernel_type != "FULL":
-            raise UnsupportedError(f"LSTM with the kernel type {self.kernel_type} is not supported")
+    def __new__(cls, *, kernel_type: str = "FULL", **options: Any) -> Any:
+        """The other kernel is another operator in all but its name."""
+        return BasicLstm() if kernel_type == "BASIC" else super().__new__(cls)
 
 
 @register("BIDIRECTIONAL_SEQUENCE_LSTM", "BidirectionalSequenceLSTMOptions")

@@ -45,6 +45,11 @@ JOINS: dict[str, np.ufunc] = {
 }
 
 
+def join_for(kind: str, dtype: np.dtype) -> str:
+    """Arithmetic on bools is logic."""
+    return {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(kind, kind) if dtype == BOOL else kind
+
+
 def replaced(at: At, axes: Sequence[int], parts: Sequence[Index | int]) -> At:
     """`at` with these axes set to `parts`."""
     changes = dict(zip(axes, parts))
@@ -61,7 +66,7 @@ class Reduction(Op):
 
     arity = (2, 2)
     onert_family = ("Reduce",)
-    types: ClassVar[frozenset[np.dtype]] = REALS
+    types: ClassVar[frozenset[np.dtype]] = REALS | BOOLS
     kind: ClassVar[str]
     keep_dims: bool = False
 
@@ -91,11 +96,12 @@ class Reduction(Op):
         source, out, axes = node.operands[0], node.output, self.axes(*node.operands)
         count = math.prod(source.shape[axis] for axis in axes)
         start: dict[str, Any] = {}
-        if self.kind in ("min", "max"):
+        kind = join_for(self.kind, out.dtype)
+        if kind in ("min", "max"):
             start["initial"] = ((-math.inf, math.inf) if out.dtype in FLOATS else limits(out.dtype))[self.kind == "min"]
 
         def compute(x: np.ndarray, _: np.ndarray) -> np.ndarray:
-            total = np.reshape(JOINS[self.kind].reduce(x, axes, self.sum_type(source), **start), -1)
+            total = np.reshape(JOINS[kind].reduce(x, axes, self.sum_type(source), **start), -1)
             return self.finish(source, out, total, count).astype(out.dtype, copy=False).reshape(out.shape)
 
         return compute
@@ -109,7 +115,7 @@ class Reduction(Op):
                 value = x[replaced(at, axes, inner)]
                 return cast(value, INT64) if self.sum_type(source) == INT64 else value
 
-            return self.finish(source, out, reduce(self.kind, extents, term), math.prod(extents))
+            return self.finish(source, out, reduce(join_for(self.kind, x.dtype), extents, term), math.prod(extents))
 
         return reshape(define(collapsed(x.shape, axes), out.dtype, element), out.shape)
 
@@ -132,6 +138,8 @@ class ReduceSum(Reduction):
 
 @register("MEAN", "ReducerOptions", onert=["ReduceMean"])
 class Mean(ReduceSum):
+    types = REALS
+
     def sum_type(self, x: Operand) -> np.dtype:
         return INT64 if x.dtype.kind in "iu" and not is_quantized(x) else super().sum_type(x)
 

@@ -13,7 +13,6 @@ from onert_py.errors import InputError, UnsupportedError
 from onert_py.ir.graph import Operation
 from onert_py.ir.operand import Operand, Shape
 from onert_py.lowering import (
-    BOOL,
     INT32,
     At,
     Expr,
@@ -48,7 +47,7 @@ from onert_py.ops.checks import (
     sizes,
 )
 from onert_py.ops.gather import Indexing
-from onert_py.ops.reduction import JOINS
+from onert_py.ops.reduction import JOINS, join_for
 from onert_py.ops.scaling import limits
 
 # The work is the product of both counts, so many updates to many results are quicker on the host.
@@ -85,9 +84,6 @@ class Scatter(Indexing):
 
     kind: ClassVar[str] = "add"
 
-    def _joined(self, dtype: np.dtype) -> str:
-        return "or" if dtype == BOOL and self.kind == "add" else self.kind
-
     def compute(self, out: Operand, start: Any, targets: np.ndarray, updates: np.ndarray, depth: int) -> np.ndarray:
         """`targets` count through the first `depth` axes."""
         result = np.full((math.prod(out.shape[:depth]), *out.shape[depth:]), start, out.dtype)
@@ -95,7 +91,7 @@ class Scatter(Indexing):
         if self.kind == "set":
             result[targets.ravel()] = rows
         else:
-            JOINS[self._joined(out.dtype)].at(result, targets.ravel(), rows)
+            JOINS[join_for(self.kind, out.dtype)].at(result, targets.ravel(), rows)
         return result.reshape(out.shape)
 
     def lowered(self, out: Operand, start: Expr, targets: Tensor, updates: Tensor, depth: int) -> Tensor:
@@ -104,7 +100,7 @@ class Scatter(Indexing):
         def update(at: At, row: Index) -> tuple[Expr, Expr]:
             return targets[row].eq(index_value(ravel(at[:depth], out.shape[:depth]))), rows[row, *at[depth:]]
 
-        return scattered(out, targets.size, self._joined(out.dtype), lambda at: start, update)
+        return scattered(out, targets.size, join_for(self.kind, out.dtype), lambda at: start, update)
 
     def targets(self, ids: np.ndarray, extents: Shape) -> np.ndarray:
         """From one position per row of `ids`."""

@@ -36,7 +36,6 @@ from onert_py.ops.checks import (
     INDICES,
     REALS,
     dtypes,
-    index_type,
     known,
     require,
     require_rank,
@@ -135,14 +134,17 @@ class TopKV2(Op):
 class Unique(Op):
     """The values in the order of their first appearance, and where each element is among them."""
 
-    idx_out_type: str = "INT32"
+    idx_out_type: str = "INT32"  # as in LiteRT, the tensor decides
 
     def infer(self, x: Operand) -> list[Shape]:
         require_rank(x, 1)
         return [np.unique(known(x)).shape, x.shape]
 
     def result_dtype(self, x: Operand) -> list[np.dtype | None]:
-        return [x.dtype, index_type(self.idx_out_type)]
+        return [x.dtype, None]
+
+    def check(self, node: Operation) -> None:
+        require_type(node.outputs[1], INDICES)
 
     def reference(self, node: Operation) -> Computation:
         def compute(x: np.ndarray) -> list[np.ndarray]:

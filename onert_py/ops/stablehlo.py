@@ -19,6 +19,7 @@ from onert_py.lowering import (
     Expr,
     Index,
     Tensor,
+    apply,
     as_index,
     cast,
     clamp,
@@ -33,8 +34,8 @@ from onert_py.lowering import (
 )
 from onert_py.ops.base import Computation, Op, register
 from onert_py.ops.binary import Add, Binary, Maximum, Minimum, Mul
-from onert_py.ops.checks import BOOLS, INTEGERS, REALS, require, require_same_type, require_type
-from onert_py.ops.reduction import JOINS
+from onert_py.ops.checks import BOOLS, COMPLEX, INTEGERS, REALS, require, require_same_type, require_type
+from onert_py.ops.reduction import JOINS, join_for
 from onert_py.ops.scatter import scattered
 
 _KINDS = {
@@ -60,27 +61,34 @@ def join_kind(body: Graph | str | None, x: Operand) -> str:
         raise UnsupportedError("its computation must be one sum, product, maximum, minimum or logical operator")
     kind = _KINDS[name]
     require_type(x, BOOLS if kind in ("and", "or") else REALS | BOOLS)
-    return {"add": "or", "max": "or", "mul": "and", "min": "and"}.get(kind, kind) if x.dtype == BOOL else kind
+    return join_for(kind, x.dtype)
+
+
+class AlsoLogical(Binary):
+    types = REALS | COMPLEX | BOOLS
+
+    def scalar(self, a: Expr, b: Expr) -> Expr:
+        return apply(join_for(_KINDS[self.name], BOOL), a, b) if a.dtype == BOOL else super().scalar(a, b)
 
 
 @register("STABLEHLO_ADD")
-class StablehloAdd(Add):
+class StablehloAdd(AlsoLogical, Add):
     pass
 
 
 @register("STABLEHLO_MULTIPLY")
-class StablehloMultiply(Mul):
+class StablehloMultiply(AlsoLogical, Mul):
     pass
 
 
 @register("STABLEHLO_MAXIMUM")
-class StablehloMaximum(Maximum):
-    pass
+class StablehloMaximum(AlsoLogical, Maximum):
+    types = REALS | BOOLS
 
 
 @register("STABLEHLO_MINIMUM")
-class StablehloMinimum(Minimum):
-    pass
+class StablehloMinimum(AlsoLogical, Minimum):
+    types = REALS | BOOLS
 
 
 @register("STABLEHLO_AND")

@@ -18,6 +18,7 @@ from onert_py.ir.operand import RESOURCE, STRING, Operand
 from onert_py.ops import control
 from onert_py.ops.random import Random
 from onert_py.ops.recurrent_base import Recurrent
+from onert_py.ops.scaling import zero_of
 
 Variable = Hashable  # a handle's operator, a variable tensor, or (a table's operator, 0 for keys or 1 for values)
 
@@ -33,7 +34,7 @@ class Stateless:
 
 def blank(operand: Operand) -> np.ndarray:
     """The value of a variable that has never been written."""
-    return np.full(operand.shape, b"" if operand.dtype == STRING else operand.zero_point, operand.dtype)
+    return np.full(operand.shape, b"" if operand.dtype == STRING else zero_of(operand), operand.dtype)
 
 
 def is_stateful(graph: Graph) -> bool:
@@ -58,6 +59,8 @@ class StateRemover:
     def remove(self, graph: Graph) -> Stateless:
         if not is_stateful(graph):
             return Stateless(graph, [], [])
+        if _data(graph.inputs) != graph.inputs:
+            raise UnsupportedError("a resource cannot be an input of the model")
         body = _Body(self, graph, graph.inputs, {})
         reads, writes = list(body.entering), list(body.written)
         return Stateless(body.finish(reads, writes), reads, writes)
@@ -148,7 +151,12 @@ class _Body:
             inputs[-1] = self._read(operation, position)
             self.operations.append(replace(operation, inputs=inputs, outputs=[*outputs, position]))
             self._write(operation, position, operation)
-        elif isinstance(op, Recurrent) and op.state_inputs and all(inputs[k] for k in op.state_inputs):
+        elif (
+            isinstance(op, Recurrent)
+            and op.state_inputs
+            and not op.returns_state
+            and all(inputs[k] for k in op.state_inputs)
+        ):
             updated = [replace(inputs[k], data=None, is_variable=False) for k in op.state_inputs]
             self.operations.append(
                 replace(operation, op=replace(op, returns_state=True), inputs=inputs, outputs=outputs + updated)

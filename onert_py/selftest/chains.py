@@ -192,6 +192,13 @@ def rounding_exact_halves(s: Sample) -> list[Operand]:
     ]
 
 
+@chain("| int8")
+def sums_that_wrap(s: Sample) -> Operand:
+    x, bias = _unit_scale(s, np.arange(-8, 8).reshape(1, 4, 4, 1)), np.array([2**31 - 1, -(2**31)], np.int32)
+    kernel = s.builder.constant(np.ones((2, 1, 1, 1), np.int8), 2**-26)
+    return s.op("CONV_2D", x, kernel, s.builder.constant(bias, 2**-26), to=s.builder.operand("int8", 1.0))
+
+
 @chain("float32")
 def quantizing_exact_halves(s: Sample) -> list[Operand]:
     halves = np.arange(-130, 130) + 0.5

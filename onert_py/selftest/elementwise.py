@@ -81,6 +81,7 @@ def _binary() -> Iterator[Case]:
     yield from each("BITWISE_XOR", "| int32 uint32!", POSITIVE, data(347, low=0))
     yield from each("RIGHT_SHIFT", "| int32", data(3, 45, low=-1e9, high=1e9), data(45, high=40))
     yield from each("ADD_N", "| float32 int32", X, X, X)
+    yield from each("ADD_N", "| float32", *[data(5)] * 70)
 
 
 def _logic() -> Iterator[Case]:
@@ -108,6 +109,7 @@ def _conversions() -> Iterator[Case]:
     yield from each("CAST", "int32 | float32", data(3, 35, low=-300, high=300), to="int8")
     yield from each("CAST", "| float32 int32", X, to="bool")
     yield from each("CAST", "| float32 int32", WIDE, to="int64")
+    yield from each("CAST", "| float32", SPECIAL, to="float32", out_data_type="BFLOAT16")
     yield from each("BITCAST", "| float32", X, to="int32")
     yield from each("CAST", "| float32", X, to="complex64")
     yield from each("BITCAST", "| int32!", X, to="uint8")

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from onert_py.selftest.sample import Case, data, fixed, in_kinds, weights
+from onert_py.selftest.sample import Case, data, fixed, given, in_kinds, weights
 
 BATCH, STEPS, DEPTH, UNITS = 3, 2, 7, 17
 STEP, SEQUENCE, STATE = data(BATCH, DEPTH), data(BATCH, STEPS, DEPTH), data(BATCH, UNITS, low=-1, high=1)
@@ -27,5 +27,8 @@ def cases() -> Iterator[Case]:
     yield from _layer("BIDIRECTIONAL_SEQUENCE_RNN", "| float32", SEQUENCE, *RNN * 2)
     gates = weights(3 * UNITS, DEPTH), fixed(3 * UNITS), weights(3 * UNITS, UNITS), None
     yield from _layer("GRU", "| float32", SEQUENCE, *gates, STATE, return_sequences=True)
+    cache, width = data(1, 40, 3, 6), 18
+    others = data(1, 1, 6), data(1, 1, 6), data(1, 1, 1, 40), cache, cache, given([33], "int64")
+    yield from _layer("ATTENTION", "| float32", data(1, 1, width), *[weights(width, width)] * 4, *others)
     filters = weights(2 * UNITS, DEPTH), weights(2 * UNITS, 5), OFFSETS
     yield from _layer("SVDF", "float32", STEP, *filters, data(BATCH, 10 * UNITS), rank=2)

@@ -138,7 +138,7 @@ def joining(operator: str, kind: str) -> Model:
 
 def _stablehlo() -> Iterator[Case]:
     for name in ("ADD", "MULTIPLY", "MAXIMUM", "MINIMUM"):
-        yield from each(f"STABLEHLO_{name}", "| float32 int32", BLOCK, BLOCK)
+        yield from each(f"STABLEHLO_{name}", "| float32 int32 bool", BLOCK, BLOCK)
     for name in ("AND", "OR"):
         yield from each(f"STABLEHLO_{name}", "| int32 bool", BLOCK, BLOCK)
     yield from each("STABLEHLO_SHIFT_LEFT", "| int32", BLOCK, data(4, 6, 5, low=0, high=30))
