@@ -173,6 +173,11 @@ def short(x: Ints) -> Ints:
     return narrow(clip(x, -ONE - 1, ONE))
 
 
+def _level(bound: float, operand: Operand, highest: int) -> int:
+    with np.errstate(over="ignore"):
+        return int(min(np.fmax(np.float32(bound) / scale32(operand), 0), highest))
+
+
 def _divide(x: Ints, divisor: int) -> Ints:
     """Toward zero."""
     return x / divisor if isinstance(x, Expr) else np.sign(x) * (abs(x) // divisor)
@@ -210,8 +215,7 @@ class IntegerCell(FloatCell):
         self.from_cell = multipliers(operands.peepholes, np.float32(2.0**self.cell_shift))
         self.to_hidden = Multiplier(np.float32(2**-30 / hidden.scale))
         self.to_output = projection and Multiplier(scale32(projection) * scale32(hidden) / scale32(output))
-        self.cell_limit = int(np.minimum(np.fmax(np.float32(op.cell_clip) / scale32(cell), 0), ONE))
-        self.output_limit = int(np.minimum(np.fmax(np.float32(op.proj_clip) / scale32(output), 0), 127))
+        self.cell_limit, self.output_limit = _level(op.cell_clip, cell, ONE), _level(op.proj_clip, output, 127)
 
     @staticmethod
     def _check(operands: LstmOperands, x: Operand, hidden: Operand) -> None:
