@@ -1,5 +1,9 @@
 """Seeded chains of layers in awkward shapes, for the jit backend's tiles, layouts and schedules."""
 
+import ctypes
+import math
+import mmap
+
 import numpy as np
 
 from onert_jit.compiler import compile_graph
@@ -95,6 +99,15 @@ class Chain:
 def chain(seed):
     """(model, input), in each number type by turns."""
     return Chain(seed, ("float32", "int8", "uint8")[seed % 3]).build()
+
+
+def guarded(shape, dtype, at_end=True):
+    """A new array that ends, or starts, at a page that cannot be touched."""
+    nbytes, page = math.prod(shape) * np.dtype(dtype).itemsize, mmap.PAGESIZE
+    memory = np.frombuffer(mmap.mmap(-1, (nbytes // page + 3) * page, mmap.MAP_PRIVATE), np.uint8)
+    for guard in (memory, memory[-page:]):
+        assert not ctypes.CDLL(None).mprotect(ctypes.c_void_p(guard.ctypes.data), ctypes.c_size_t(page), 0)
+    return np.ndarray(shape, dtype, memory, len(memory) - page - nbytes if at_end else page)
 
 
 def assert_like_cpu(model, inputs, outputs):

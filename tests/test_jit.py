@@ -1,14 +1,16 @@
 """The jit backend's tiles, layouts and schedules on every target, against the `cpu` backend."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
 import onert_py
-from jit_cases import Chain, chain, checked_on_jit, compiled_for
-from onert_jit import config, native, schedule, tensor_builder, tiles, winograd
-from onert_jit.target import AVX2, NEON_DOT, PLAIN, TARGETS, choose_target
+from jit_cases import Chain, chain, checked_on_jit, compiled_for, guarded
+from onert_jit import adders, config, kernel_generator, native, schedule, tensor_builder, tiles, winograd
+from onert_jit.runtime import runtime
+from onert_jit.target import AVX2, AVX512_VBMI, NEON_DOT, PLAIN, TARGETS, choose_target
 from onert_py.selftest import all_cases, batches, on_backend, run_cases
 
 HOST = choose_target(*native.host_processor())
@@ -19,21 +21,39 @@ def is_native(target):
     return native.host_processor()[1].issuperset(target.features)
 
 
+@pytest.fixture(autouse=True)
+def guard_pages(monkeypatch):
+    """A kernel that strays from its inputs, outputs, constants or arena is stopped. Arenas start full of NaN."""
+
+    def bind(sequence, context):
+        turns, tensors = itertools.cycle([True, False]), context.tensors
+        context.arena[4:] = 255
+
+        def run(inputs):
+            at_end = next(turns)
+            arrays = [guarded(*spec, at_end) for spec in (*tensors.inputs, *tensors.outputs)]
+            for array, given in zip(arrays, inputs):
+                array[...] = given
+            context._arrays = tuple(arrays)
+            runtime().attach(context.words, context._arrays)
+            sequence.run(context)
+            return context.copy_out()
+
+        return run
+
+    monkeypatch.setattr(tensor_builder, "_allocate", lambda nbytes: guarded([nbytes // 64 * 64], np.uint8))
+    monkeypatch.setattr(kernel_generator.JitSequence, "bind", bind)
+
+
 @pytest.fixture
 def use(monkeypatch):
-    """Selects a target, which is emulated if this processor lacks it. Arenas start full of NaN."""
-    new_context = tensor_builder.JitTensorBuilder.new_context
-
-    def dirty_context(tensors):
-        context = new_context(tensors)
-        context.arena[4:] = 255
-        return context
+    """Selects a target, which is emulated if this processor lacks it."""
 
     def select(target, **changes):
         chosen = replace(target if is_native(target) else target.emulated_on(HOST), **changes)
         monkeypatch.setattr(config, "choose_target", lambda *host: chosen)
 
-    monkeypatch.setattr(tensor_builder.JitTensorBuilder, "new_context", dirty_context)
+    monkeypatch.setattr(kernel_generator, "cached", lambda key, make: make())  # no key shows what a test patches
     monkeypatch.setattr(schedule, "SMALLEST_TASK", 100)
     return select
 
@@ -68,6 +88,78 @@ def test_winograd(size, stride, depth, use, monkeypatch):
     assert any("winograd" in stage.name for stage in stages)
 
 
+@pytest.mark.parametrize("target", [target for target in TARGETS if target.byte_dot], ids=lambda target: target.name)
+@pytest.mark.parametrize(
+    ("dtype", "size", "stride", "dilation", "shape"),
+    [("int8", 3, 1, 1, (9, 19, 40)), ("uint8", 3, 2, 1, (8, 13, 64)), ("int8", 5, 1, 2, (7, 6, 21))],
+)
+def test_byte_depthwise(target, dtype, size, stride, dilation, shape, use):
+    use(target)
+    layers = Chain(size + stride, dtype)
+    x = layers.builder.input("x", (2, *shape), dtype, *layers.quantization())
+    options = {"stride_h": stride, "stride_w": stride, "dilation_w_factor": dilation}
+    y = layers.weighted("CONV_2D", x, (shape[2], 1, 1, shape[2]), 0)
+    y = layers.weighted("DEPTHWISE_CONV_2D", y, (1, size, size, shape[2]), 3, **options)
+    stages = checked_on_jit(layers.builder.build([y]), layers.random(x.shape), threads=2)
+    assert not any(stage.float_products for stage in stages)
+
+
+@pytest.fixture
+def use_adders(use, monkeypatch):
+    """Sends all the products that can go that way through the adders, and gives a list of their plans."""
+    plans, generate = [], adders.AdderPlan.generate
+    monkeypatch.setattr(adders.AdderPlan, "generate", lambda plan, writer: plans.append(plan) or generate(plan, writer))
+    monkeypatch.setattr(adders, "LEAST_GAIN", 0)
+    monkeypatch.setattr(adders, "better_tile", adders.better_tile.__wrapped__)
+
+    def select(target=HOST, **changes):
+        use(target, has_spare_adders=True, **changes)
+        return plans
+
+    return select
+
+
+@pytest.mark.parametrize(("target", "level2_bytes"), [(AVX512_VBMI, 1 << 20), (AVX512_VBMI, 8192), (AVX2, 1 << 15)])
+def test_chains_on_the_adders(target, level2_bytes, use_adders):
+    plans = use_adders(target, level2_bytes=level2_bytes)
+    for seed in range(level2_bytes, level2_bytes + 12):
+        checked_on_jit(*Chain(seed, "float32").build(), threads=1 + seed % 3)
+    assert len(plans) > 4
+
+
+def dense_layer(x, weights):
+    builder = onert_py.ModelBuilder()
+    y = builder.add("FULLY_CONNECTED", [builder.input("x", x.shape, "float32"), weights])
+    return onert_py.Session(builder.build([y]), backends="jit", threads=1).run(x)[0]
+
+
+@pytest.mark.parametrize("depth", [47, 700])
+def test_the_adders_are_accurate_at_any_scale(depth, use_adders):
+    """Each row, channel and term has its own size."""
+    plans, rng = use_adders(), np.random.default_rng(depth)
+    rows, channels, terms = (10.0 ** rng.uniform(-4, 4, shape) for shape in ((50, 1), (40, 1), depth))
+    x = (rng.normal(1, 1, (50, depth)) * rows / terms).astype(np.float32)
+    weights = (rng.normal(0, 1, (40, depth)) * channels * terms).astype(np.float32)
+    weights[7] = 0
+    error = np.abs(dense_layer(x, weights) - x.astype(float) @ weights.T.astype(float))
+    assert plans and (error <= 3e-6 * (np.abs(x) @ np.abs(weights.T))).all()
+
+
+@pytest.mark.parametrize("odd", [0, 1e-30, 1e30, np.inf, np.nan])
+def test_rows_without_a_size_are_multiplied_plainly(odd, use_adders):
+    plans, rng = use_adders(), np.random.default_rng(0)
+    x, weights = rng.uniform(1, 2, (2, 40, 50)).astype(np.float32)
+    x[17], x[17, 4] = 0, odd
+    np.testing.assert_allclose(dense_layer(x, weights), x.astype(float) @ weights.T, rtol=1e-5)
+    assert plans
+
+
+def test_sparse_weights_stay_off_the_adders(use_adders):
+    plans, x = use_adders(), np.float32(10) ** np.random.default_rng(0).uniform(-8, 8, (40, 64)).astype(np.float32)
+    np.testing.assert_array_equal(dense_layer(x, np.eye(64, dtype=np.float32)), x)
+    assert not plans
+
+
 @EVERY_TARGET
 @pytest.mark.parametrize(("spread", "zero_point"), [(4, 120), (10, 100), (30, 128)])
 def test_extreme_bytes_overflow_nothing(target, spread, zero_point, use):
@@ -98,10 +190,10 @@ def test_every_target_compiles(target):
         assert {code[18] for code in objects} == {62 if target.is_x86 else 183}  # the ELF header's machine
 
 
-@pytest.mark.parametrize(("name", "target"), [("haswell", AVX2), ("generic", PLAIN)])
+@pytest.mark.parametrize(("name", "target"), [("native", HOST), ("haswell", AVX2), ("generic", PLAIN)])
 @pytest.mark.parametrize("part", range(4))
-def test_matrix_on_a_lesser_target(name, target, part, monkeypatch):
-    if target.name == HOST.name or not is_native(target):
+def test_matrix_on_a_named_target(name, target, part, monkeypatch):
+    if (target is not HOST and target.name == HOST.name) or not is_native(target):
         pytest.skip(f"{name} is not below this processor")
     monkeypatch.setenv("ONERT_JIT_CPU", name)
     for batch in batches([case for case in all_cases() if case.lowered])[part::4]:

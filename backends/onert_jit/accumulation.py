@@ -31,7 +31,7 @@ class Accumulation:
     def add_window(self, first_weight: Index) -> None:
         plan, writer, sums, source = self.plan, self.writer, self.sums, self.plan.kernel.source.tensor
         # Past a run's end the weights are zero. Integers in the arena may be read there, but a float could be NaN.
-        may_overrun = isinstance(source, Image) and source.dtype != FLOAT32 and not plan.leftover
+        may_overrun = isinstance(source, Image) and source.dtype != FLOAT32 and not plan.sums_source
         rest = 0 if may_overrun else plan.run % plan.unit
         steps, span = plan.steps - bool(rest), self.dot.span
         unrolled = max(UNROLLED_PRODUCTS // (len(sums) * (1 if self.dot.accumulates else 2)) // span, 1) * span
@@ -114,10 +114,10 @@ class Accumulation:
         """The weights of one step."""
         plan, writer, stored, lanes = self.plan, self.writer, self.plan.weights.dtype, self.lanes * self.dot.depth
         first, columns = self._weights + step * plan.width * plan.unit, []
-        for v in range(self.across - bool(plan.leftover)):
+        for v in range(self.across - plan.sums_source):
             value = writer.load(writer.pinned(writer.address(plan.weights, first + v * lanes)), kind_of(stored), lanes)
             columns.append(writer.convert("fpext" if stored.kind == "f" else "sext", value, kind_of(self.dot.weights)))
-        return columns + [literal(1, "i8", lanes)] * bool(plan.leftover)
+        return columns + [literal(1, "i8", lanes)] * plan.sums_source
 
     def _broadcast(self, pixel: Value, step: Index, taken: int | None = None) -> Value:
         """A unit of source elements, repeated across a vector. If only some are `taken`, zeros fill it up."""

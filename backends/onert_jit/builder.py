@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onert_py.lowering.index import Atom, Axis, Division, Index, IndexLike, Quotient
+from onert_py.lowering.index import Atom, Axis, Division, Index, IndexLike, Quotient, Remainder
 
 
 class Value(NamedTuple):
@@ -138,6 +138,12 @@ class Builder:
     def add(self, a: Value, b: Value) -> Value:
         return self.binary("fadd" if a.kind == "float" else "add", a, b)
 
+    def total(self, vector: Value) -> Value:
+        """The sum of a power of two of lanes."""
+        while half := vector.lanes // 2:
+            vector = self.add(*(self.shuffle(vector, range(k, k + half)) for k in (0, half)))
+        return vector
+
     def splat(self, value: Value, lanes: int) -> Value:
         if value.lanes == lanes:
             return value
@@ -189,7 +195,17 @@ class Builder:
 
     def _terms(self, index: Index) -> list[tuple[Value, int]]:
         """Outermost first, so that partial sums move out of loops."""
-        return sorted(((self._atom(atom), n) for atom, n in index.ordered_terms()), key=lambda term: term[0].depth)
+        terms = dict(index.terms)
+        for atom, factor in index.terms.items():  # beside its quotient, a remainder needs no instructions of its own
+            if isinstance(atom, Remainder) and (quotient := Quotient(atom.inner, atom.divisor, 1)) in terms:
+                inner = Register(self.index(atom.inner), atom.inner.high + 1)
+                terms[inner], terms[quotient] = (
+                    terms.get(inner, 0) + terms.pop(atom),
+                    terms[quotient] - factor * atom.divisor,
+                )
+        return sorted(
+            ((self._atom(atom), n) for atom, n in Index(terms).ordered_terms()), key=lambda term: term[0].depth
+        )
 
     def _atom(self, atom: Atom) -> Value:
         if isinstance(atom, Register):
@@ -222,8 +238,9 @@ class Builder:
         return pointer
 
     def prefetch(self, pointer: Value) -> None:
+        """Into the second cache. Any address will do."""
         self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.statement(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 3, i32 1)")
+        self.statement(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
 
     def pinned(self, value: Value) -> Value:
         """The same value, marked so that what is computed from it stays in the current scope."""

@@ -9,8 +9,8 @@ from concurrent.futures import Executor, Future, ThreadPoolExecutor
 
 import numpy as np
 
-from onert_jit import native, winograd
-from onert_jit.contract import ContractPlan
+from onert_jit import byte_depthwise, native, winograd
+from onert_jit.adders import product_plan
 from onert_jit.depthwise import DepthwisePlan
 from onert_jit.executable import (
     ALIGNMENT,
@@ -49,10 +49,12 @@ def _generated(kernel: Kernel, target: Target, faults: list[str]) -> Iterator[St
     if isinstance(kernel, Contract) and (chosen := winograd.plan(kernel, target)):
         yield from winograd.Winograd(kernel, chosen, target).generate(lambda: Writer(target, faults))
     elif isinstance(kernel, Contract):
-        plan = ContractPlan(kernel, target)
+        plan = product_plan(kernel, target)
         if plan.packing:
             yield generate_loops(plan.packing, Writer(target, faults))
         yield plan.generate(writer)
+    elif isinstance(kernel, Depthwise) and (cover := byte_depthwise.cover(kernel, target)):
+        yield byte_depthwise.ByteDepthwisePlan(kernel, cover, target).generate(writer)
     elif isinstance(kernel, Depthwise):
         yield DepthwisePlan(kernel, target).generate(writer)
     else:
@@ -132,7 +134,7 @@ class _Memory:
 
     def _add_constant(self, data: np.ndarray) -> int:
         """Constants lie in the order of use, which suits prefetching. An unrolled loop's copies become one."""
-        key = data.nbytes, hashlib.sha256(data).digest() if data.nbytes <= LARGEST_COMPARED else object()
+        key = data.nbytes, hashlib.sha256(data.data).digest() if data.nbytes <= LARGEST_COMPARED else object()
         if key not in self._offsets:
             self._offsets[key] = self.constant_bytes
             self.constants.append((self.constant_bytes, data))
@@ -169,7 +171,7 @@ class _Table:
 
     def _add_calls(self, calls: Task) -> slice:
         words, start = self.words, len(self.words)
-        rounds_down = next((call.function.rounds_down for call in calls if isinstance(call.function, Step)), False)
+        rounds_down = next((step.rounds_down for step, *_ in calls if isinstance(step, Step)), False)
         for function, numbers, tensors in calls:
             if isinstance(function, Step):  # the runtime's own functions run in whatever mode is set
                 function, rounds_down = function.code, function.rounds_down
@@ -195,7 +197,9 @@ def _info(stage: Stage, words: slice) -> StageInfo:
     )
 
 
-def compile_graph(graph: Graph, target: Target, threads: int, triple: str, planner: str = DEFAULT_PLANNER) -> Executable:
+def compile_graph(
+    graph: Graph, target: Target, threads: int, triple: str, planner: str = DEFAULT_PLANNER
+) -> Executable:
     program = lowered(graph, target)
     with ThreadPoolExecutor(1) as worker:
         code = _Code(worker, target, triple)

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 import numpy as np
 
 from onert_jit.builder import Value
+from onert_jit.image import Image
 from onert_jit.renderer import Renderer
 from onert_jit.step import Writer
 from onert_py.lowering.expr import Expr
@@ -76,17 +78,19 @@ def finish(
     target, dtype = writer.target, kernel.out.tensor.dtype
     is_narrow = dtype.kind in "iu" and dtype.itemsize < 4
     packer = _Packer(kernel, writer) if is_narrow and target.is_x86 else None
-    for pixel, own in zip(pixels, sums):
-        together = max((2 if is_narrow and not packer else 1) * target.lanes // own[0].lanes, 1)
-        for k in range(0, len(own), together):
-            total, first = writer.joined(own[k : k + together]), k * own[0].lanes
-            lane = Axis(min(total.lanes, count - first))
-            at = *pixel, channel + first + lane.index
-            renderer = _renderer(kernel, writer, at, lane, writer.shuffle(total, range(lane.extent)))
-            if packer and lane.extent == target.lanes and (offset := renderer.start_of_run(kernel.out)):
-                packer.add(offset, renderer)
-            else:
-                renderer.store(kernel.out, renderer.value(kernel.value))
+    together = 2 if is_narrow and not packer else 1
+    order = list(itertools.product(range(len(pixels)), range(0, len(sums[0]), together)))
+    if isinstance(image := kernel.out.tensor, Image) and image.planes > 1:  # neighbours in memory come in a row
+        order.sort(key=lambda place: place[1])
+    for p, k in order:
+        total, first = writer.joined(sums[p][k : k + together]), k * target.lanes
+        lane = Axis(min(total.lanes, count - first))
+        at = *pixels[p], channel + first + lane.index
+        renderer = _renderer(kernel, writer, at, lane, writer.shuffle(total, range(lane.extent)))
+        if packer and lane.extent == target.lanes and (offset := renderer.start_of_run(kernel.out)):
+            packer.add(offset, renderer)
+        else:
+            renderer.store(kernel.out, renderer.value(kernel.value))
     if packer:
         packer.flush()
 

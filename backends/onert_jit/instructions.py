@@ -1,7 +1,8 @@
-"""The integer instructions that LLVM does not find by itself. Each also stands in plain IR, which any processor runs."""
+"""Instructions that LLVM does not find by itself. Each also stands in plain IR, which any processor runs."""
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -47,6 +48,22 @@ class Instructions(Builder):
             x, weights = (self.convert("bitcast", value, "i32", total.lanes) for value in (x, weights))
         return self.call(dot.intrinsic, "i32", total.lanes, total, x, weights)
 
+    def opaque(self, value: Value, *kept: Value) -> Value:
+        """A full vector that LLVM must take as it is. The others stay in their registers until it is computed."""
+        if self.target.is_emulated or not self.target.is_x86:
+            return value
+        operands = ", ".join(map(str, (value, *kept)))
+        return self.pure(f'call {value.type} asm "", "=v,0{",v" * len(kept)}"({operands})', *value[1:3], value)
+
+    def multiply_add_in_place(self, a: Value, b: Value, total: Value) -> Value:
+        """LLVM would reuse the register of a factor that it needs no more, and so move a tile's sums at every turn."""
+        return self.opaque(self.multiply_add(a, b, total), a, b)
+
+    def pair_sums(self, first: Value, second: Value) -> Value:
+        """Of neighbouring lanes. LLVM's own choice is an instruction that reaches only half of AVX-512's registers."""
+        halves = [self.shuffle(first, range(k, 2 * first.lanes, 2), second) for k in (0, 1)]
+        return self.add(*(map(self.opaque, halves) if first.lanes == 16 else halves))
+
     def pair_products(self, x: Value, weights: Value) -> Value:
         """Unsigned bytes times signed ones, with neighbouring products added in 16 bits."""
         if not self.target.is_emulated:
@@ -64,6 +81,18 @@ class Instructions(Builder):
             result = self.select(self.binary("icmp eq", order, k), byte, result)
         return result
 
+    def transposed_bytes(self, quad: Value) -> Value:
+        """Four rows of bytes become a lane for each column."""
+
+        def order(*shape: int) -> list[int]:
+            return np.arange(math.prod(shape)).reshape(*shape).swapaxes(-1, -2).ravel().tolist()
+
+        lanes = self.target.lanes
+        if self.target.moves_bytes or lanes == 4:
+            return self.shuffle(quad, order(4, lanes))
+        words = self.opaque(self.shuffle(self.convert("bitcast", quad, "i32", lanes), order(4, lanes // 4)))
+        return self.shuffle(self.convert("bitcast", words, "i8", 4 * lanes), order(lanes // 4, 4, 4))
+
     def _packed(self, pair: Sequence[Value], dtype: np.dtype) -> Value:
         """Saturated to half the width. Each 16 bytes of the result come from the same 16 of one, then of the other."""
         (first, second), kind, limits = pair, f"i{8 * dtype.itemsize}", np.iinfo(dtype)
@@ -80,7 +109,7 @@ class Instructions(Builder):
     def narrowed(self, values: Sequence[Value], addend: int, bounds: tuple[int, int], dtype: np.dtype) -> Value:
         """On x86: int32 vectors plus a small `addend` and within `bounds`, end to end in one register of `dtype`."""
         count, limits, halves = 4 // dtype.itemsize, np.iinfo(dtype), []
-        values = [*values, *values[-1:] * (count - len(values))]
+        values = [*values, *[values[-1]] * (count - len(values))]
         for k in range(0, count, 2):
             half = self._packed(values[k : k + 2], INT16)
             half = self.intrinsic("sadd.sat", half, literal(addend, "i16")) if addend else half

@@ -18,10 +18,10 @@ MOST_LANES = 64
 
 
 class Patch(NamedTuple):
-    """A vector that spans two axes: `count` steps of `outer`, each with `width` steps of `inner`."""
+    """A vector that spans two axes: so many `steps` of `outer`, each with `width` of `inner`."""
 
     outer: Axis
-    count: int
+    steps: int
     inner: Axis
     width: int
 
@@ -74,7 +74,7 @@ def vector_axis(axes: tuple[Axis, ...], value: Expr, out: Access | None = None) 
 
 
 def _patch_cost(patch: Patch, nodes: list[Expr], out: Access) -> float:
-    lanes = patch.count * patch.width
+    lanes = patch.steps * patch.width
     vectors = lanes / USUAL_LANES
     total = len(nodes) / 2 * vectors
     for access in (out, *(node.attr for node in nodes if node.op == "load")):
@@ -84,9 +84,9 @@ def _patch_cost(patch: Patch, nodes: list[Expr], out: Access) -> float:
         if not coarse or (fine == 1 and (coarse == patch.width or patch.width == USUAL_LANES)):
             total += vectors
         elif access is out:
-            total += 3 * patch.count
+            total += 3 * patch.steps
         else:
-            spans = covering_spans((np.arange(patch.count)[:, None] * coarse + np.arange(patch.width) * fine).ravel())
+            spans = covering_spans((np.arange(patch.steps)[:, None] * coarse + np.arange(patch.width) * fine).ravel())
             total += 2 * (len(spans) + vectors) if spans else 2 * lanes
     return total / lanes
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from onert_jit import winograd
+from onert_jit import byte_depthwise, winograd
 from onert_jit.image import Image, Margins
 from onert_jit.quantized import as_float, plus, sum_range, whole
 from onert_jit.target import Target
@@ -32,6 +32,7 @@ class _Storage(NamedTuple):
     dtype: np.dtype
     shift: int  # value = stored + shift
     zero: int  # as stored
+    is_planar: bool = False
 
 
 @dataclass(frozen=True)
@@ -41,8 +42,7 @@ class _Home:
 
     def place(self, access: Access) -> Access:
         interior = self.image.interior
-        n, y, x, channel = access.at if access.tensor.shape == interior else unravel(access.offset, interior)
-        return Access(self.image, (n, y + self.image.margins.top, x + self.image.margins.left, channel))
+        return self.image.place(*(access.at if access.tensor.shape == interior else unravel(access.offset, interior)))
 
     def read(self, access: Access) -> Expr:
         stored = load(*self.place(access))
@@ -64,11 +64,12 @@ def _storage(kernel: Template, target: Target) -> _Storage:
     shape, dtype, zero = kernel.source.shape, kernel.source.dtype, kernel.source_zero
     if dtype == FLOAT32:
         return _Storage(shape, dtype, 0, 0)
-    if isinstance(kernel, Depthwise):  # float32 holds these sums exactly, and multiplies them fastest
+    is_planar = byte_depthwise.cover(kernel, target) is not None
+    if isinstance(kernel, Depthwise) and not is_planar:  # float32 holds these sums exactly, and multiplies them fastest
         return _Storage(shape, FLOAT32 if kernel.weights.shape[0] * kernel.weights.shape[1] <= 256 else INT32, zero, 0)
-    wanted = dot_for(kernel, target).source
+    wanted = (target.byte_dot if is_planar and target.byte_dot else dot_for(kernel, target)).source
     shift = zero if wanted.itemsize > 1 else int(np.iinfo(dtype).min) - int(np.iinfo(wanted).min)
-    return _Storage(shape, wanted, shift, zero - shift)
+    return _Storage(shape, wanted, shift, zero - shift, is_planar)
 
 
 def _margins(kernel: Template, target: Target) -> Margins:
@@ -80,6 +81,8 @@ def _margins(kernel: Template, target: Target) -> Margins:
 
 def _pitch(storage: _Storage, readers: list[Template], target: Target) -> int:
     """Elements from one pixel to the next."""
+    if storage.is_planar:
+        return target.lanes
     channels = storage.shape[3]
     if channels < target.lanes or not all(isinstance(k, Depthwise) or winograd.plan(k, target) for k in readers):
         return channels
@@ -95,7 +98,7 @@ def _reading(kernel: Template, source: Tensor, storage: _Storage) -> Template:
     view = View(axes, source[unravel(position(axes), source.shape)], source.dtype)
     top, _, left, _ = source.margins if isinstance(source, Image) else Margins()
     window = kernel.window._replace(before=(kernel.window.before[0] - top, kernel.window.before[1] - left))
-    if isinstance(kernel, Depthwise) and kernel.source.dtype != FLOAT32:
+    if isinstance(kernel, Depthwise) and kernel.source.dtype != FLOAT32 and not storage.is_planar:
         kernel = _centred(kernel, storage.dtype)
     return replace(kernel, source=view, window=window, source_zero=storage.zero)
 
@@ -138,11 +141,8 @@ def with_layouts(program: Program, kernels: list[Kernel], target: Target) -> lis
         for storage, group in groups.items():
             margins = Margins(*map(max, zip(*(_margins(kernel, target) for kernel in group))))
             image = Image.around(storage.shape, storage.dtype, margins, _pitch(storage, group, target), storage.zero)
-            if isinstance(tensor, Tensor) and (image.size, image.dtype, storage.shift) == (
-                tensor.size,
-                tensor.dtype,
-                0,
-            ):
+            is_plain = not storage.shift and not storage.is_planar
+            if isinstance(tensor, Tensor) and is_plain and (image.size, image.dtype) == (tensor.size, tensor.dtype):
                 fixed.add(tensor)
                 sources |= dict.fromkeys(group, (tensor, storage))
             else:

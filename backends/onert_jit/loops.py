@@ -118,7 +118,7 @@ def generate_loops(kernel: Kernel, writer: Writer) -> Step:
             along = Axis(1)
     patch = better_patch(axes, along, kernel.value, kernel.out, writer.target)
     patch = patch or Patch(along, widest(writer.target, along.extent, kernel.value), Axis(1), 1)
-    along, width = patch.outer, patch.count
+    along, width = patch.outer, patch.steps
     outer = [axis for axis in axes if axis not in (along, patch.inner)]
     per_row = bool(reductions) and along not in axes[:row_rank]
     kept: list[Expr] = []

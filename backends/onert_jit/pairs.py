@@ -6,6 +6,7 @@ weights are cut down until no source can overflow it, and what was cut off is ad
 
 from __future__ import annotations
 
+import functools
 import weakref
 from typing import NamedTuple
 
@@ -42,7 +43,7 @@ def _cut_down(weights: np.ndarray, span: int) -> tuple[np.ndarray, np.ndarray]:
     for sign in (1, -1):
         signed = np.maximum(flat * sign, 0)
         totals = (signed[::2] + signed[1::2]).reshape(-1, span, 2)
-        totals = sum(totals[:, step] for step in range(span))
+        totals = functools.reduce(np.add, totals.swapaxes(0, 1))
         lanes = np.flatnonzero(totals > MOST_WEIGHT - (sign > 0))
         first, excess = lanes // 2 * 4 * span + lanes % 2 * 2, totals.ravel()[lanes] - MOST_WEIGHT + (sign > 0)
         while len(first):

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from onert_jit.builder import Register
+from onert_jit.builder import Register, Value
 from onert_jit.epilogue import Pixel
 from onert_jit.executable import FIRST_ROW, STOP_ROW
 from onert_jit.image import Image
@@ -44,15 +44,21 @@ class Walk:
         last = self.segment - self.tile
         if (self.segments > 1 and self.segment % self.tile == 0) or not last:
             with writer.loop(0, self.segment // self.tile, self.segment // self.tile) as tile:
-                yield self._pixels(segment, tile * self.tile)
+                yield self.pixels(segment, tile * self.tile, self.tile)
             return
-        start, stop = (0, writer.index(self.segment)) if self.segments > 1 else map(writer.word, (FIRST_ROW, STOP_ROW))
+        start, stop = self.bounds(writer)
         with writer.loop(start, stop, self.segment, step=self.tile) as first:
             moved = writer.intrinsic("smin", writer.index(first), writer.binary("sub", stop, self.tile))
-            yield self._pixels(segment, Register(moved, last + 1).index)
+            yield self.pixels(segment, Register(moved, last + 1).index, self.tile)
 
-    def _pixels(self, segment: Index, first: Index) -> list[Pixel]:
-        return [unravel(segment * self.segment + first + k, self.kernel.shape[:3]) for k in range(self.tile)]
+    def bounds(self, writer: Writer) -> tuple[Value, Value]:
+        """The call's pixels of a segment."""
+        if self.segments > 1:
+            return writer.index(0), writer.index(self.segment)
+        return writer.word(FIRST_ROW), writer.word(STOP_ROW)
+
+    def pixels(self, segment: Index, first: Index, count: int) -> list[Pixel]:
+        return [unravel(segment * self.segment + first + k, self.kernel.shape[:3]) for k in range(count)]
 
     def window_start(self, pixel: Pixel) -> Index:
         """The source element under the window's first tap."""
@@ -90,4 +96,4 @@ def writes_lines(kernel: Template) -> bool:
     """Whether line (n, y) of the kernel is line (n, y) of its result."""
     tensor, at = kernel.out
     shape = tensor.interior if isinstance(tensor, Image) else tensor.shape
-    return shape == kernel.shape and all(index.terms == axis.index.terms for index, axis in zip(at, kernel.axes))
+    return shape == kernel.shape and all(index.terms == axis.index.terms for index, axis in zip(at, kernel.axes[:2]))

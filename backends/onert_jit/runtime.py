@@ -56,12 +56,25 @@ entry:
   %stride = call i64 @word(ptr %call, i64 {FIRST_BLOCK})
   %wide = call i64 @word(ptr %call, i64 {STOP_BLOCK})
   %byte = trunc i64 %wide to i8
+  %one = insertelement <16 x i8> poison, i8 %byte, i32 0
+  %vector = shufflevector <16 x i8> %one, <16 x i8> poison, <16 x i32> zeroinitializer
+  %excess = sub i64 %bytes, 16
+  %is_short = icmp ule i64 %excess, 16
   br label %strip
 strip:
-  %k = phi i64 [0, %entry], [%next, %strip]
+  %k = phi i64 [0, %entry], [%next, %filled]
   %offset = mul i64 %k, %stride
   %at = getelementptr i8, ptr %first, i64 %offset
+  br i1 %is_short, label %short, label %long
+short:  ; the sides of planes, of which there are too many for a call each
+  %last = getelementptr i8, ptr %at, i64 %excess
+  store <16 x i8> %vector, ptr %at, align 1
+  store <16 x i8> %vector, ptr %last, align 1
+  br label %filled
+long:
   call void @llvm.memset(ptr %at, i8 %byte, i64 %bytes, i1 false)
+  br label %filled
+filled:
   %next = add i64 %k, 1
   %more = icmp slt i64 %next, %repeats
   br i1 %more, label %strip, label %done

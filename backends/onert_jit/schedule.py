@@ -93,8 +93,10 @@ def schedule(steps: list[Step], outputs: Collection[Tensor], threads: int, targe
     ]
     best: list[tuple[float, _Option | None]] = [(0, None)]  # for each number of steps: the total, and the last stage
     for stop in range(1, len(steps) + 1):
-        options, chain = [_alone(steps[stop - 1], threads)], []
-        for link in itertools.takewhile(bool, reversed(links[max(stop - LONGEST_CHAIN, 0) : stop - 1])):
+        options, chain = [_alone(steps[stop - 1], threads)], list[Link]()
+        for link in reversed(links[max(stop - LONGEST_CHAIN, 0) : stop - 1]):
+            if link is None:
+                break
             chain = [link, *chain]
             options.append(_chained(steps[stop - len(chain) - 1 : stop], chain, threads, target))
         totals = [(best[stop - len(option.steps)][0] + option.cycles, option) for option in options]

@@ -40,6 +40,7 @@ class Step:
     source_lines: int = 1
     rereads_source: bool = False  # at other places too
     weight_bytes: int = 0
+    scratch: Tensor | None = None  # of which each thread gets its own
     reach: Callable[[int, int], tuple[int, int]] | None = None  # the source's lines for a range of rows
     rounds_down: bool = False
     multiply_adds: int = 0

@@ -40,11 +40,13 @@ class Target:
     word_dot: Dot  # on 16-bit operands
     byte_dot: Dot | None = None
     has_byte_pairs: bool = False  # see pairs.py
+    moves_bytes: bool = False  # anywhere in a register, not only within 16 of them
     widens_halves: bool = True  # float16 to float32 in one instruction
     is_x86: bool = True
     is_emulated: bool = False
     tuning: str = "generic"
     level2_bytes: int = 512 << 10
+    has_spare_adders: bool = False  # see adders.py
 
     def emulated_on(self, host: Target) -> Target:
         """The same tiles and layouts in instructions that `host` has, to check them where they cannot run."""
@@ -73,6 +75,7 @@ AVX2_VNNI = _with_vnni(AVX2, "avxvnni")
 _AVX512_FEATURES = (*AVX2.features, "avx512f", "avx512bw", "avx512dq", "avx512vl")
 AVX512 = replace(AVX2, name="avx512", features=_AVX512_FEATURES, lanes=16, registers=32)
 AVX512_VNNI = _with_vnni(AVX512, "avx512vnni")
+AVX512_VBMI = replace(AVX512_VNNI, name="avx512-vbmi", features=(*AVX512_VNNI.features, "avx512vbmi"), moves_bytes=True)
 NEON = Target("neon", ("neon",), 4, 32, True, _WIDENING, is_x86=False)
 NEON_DOT = replace(
     NEON,
@@ -83,8 +86,9 @@ NEON_DOT = replace(
 
 # Best first, each with the LLVM processor names that stand for it.
 TARGETS = {
-    AVX512_VNNI: "cascadelake cooperlake icelake-client icelake-server tigerlake rocketlake sapphirerapids"
-    " emeraldrapids graniterapids znver4 znver5",
+    AVX512_VBMI: "icelake-client icelake-server tigerlake rocketlake sapphirerapids emeraldrapids graniterapids"
+    " znver4 znver5",
+    AVX512_VNNI: "cascadelake cooperlake",
     AVX512: "x86-64-v4 skylake-avx512 skx cannonlake",
     AVX2_VNNI: "alderlake raptorlake meteorlake arrowlake lunarlake sierraforest",
     AVX2: "x86-64-v3 haswell core-avx2 broadwell skylake znver1 znver2 znver3",
@@ -94,6 +98,8 @@ TARGETS = {
     NEON: "cortex-a53 cortex-a57 cortex-a72 cortex-a73",
     PLAIN: "generic",
 }
+# These start as many float additions as multiply-adds in a cycle, on units of their own.
+_WITH_SPARE_ADDERS = ("znver4", "znver5")
 
 
 def _level2_bytes() -> int:
@@ -118,4 +124,5 @@ def choose_target(host_name: str, host_features: set[str]) -> Target:
         [target] = named
         if missing := [feature for feature in target.features if feature not in host_features]:
             raise ConfigError(f"ONERT_JIT_CPU={wanted!r} needs {', '.join(missing)}, which this processor lacks")
-    return replace(target, tuning=host_name, level2_bytes=_level2_bytes())
+    has_spare_adders = target.has_fma and host_name in _WITH_SPARE_ADDERS
+    return replace(target, tuning=host_name, level2_bytes=_level2_bytes(), has_spare_adders=has_spare_adders)

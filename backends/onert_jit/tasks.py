@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from onert_jit.image import Image, Strips
 from onert_jit.step import Step
+from onert_jit.target import UINT8
 from onert_py.backend.planner import round_up
 from onert_py.lowering.forms import Tensor
 
@@ -43,8 +44,15 @@ def _source_margins(step: Step, rows: Range) -> Iterator[Call]:
             yield _fill(strips, step.source.zero, step.source)
 
 
+def _scratch(steps: Sequence[Step]) -> Tensor:
+    """One for all the steps of a task."""
+    sizes = [step.scratch.size * step.scratch.dtype.itemsize for step in steps if step.scratch]
+    return Tensor((max(sizes, default=0),), UINT8)
+
+
 def lone_task(step: Step, rows: Range, blocks: Range) -> Task:
-    tensors = list(zip(step.tensors, step.origins))
+    scratch = _scratch([step])
+    tensors = [(scratch if x is step.scratch else x, origin) for x, origin in zip(step.tensors, step.origins)]
     pieces = cuts(*rows, -(-(rows[1] - rows[0]) // (step.rows_per_call or step.rows)), step.grain)
     return [*_source_margins(step, rows), *(Call(step, (*piece, *blocks), tensors) for piece in pieces)]
 
@@ -132,7 +140,7 @@ def chain_task(steps: Sequence[Step], links: Sequence[Link], rows: Range, strip:
         _Window(link, min(link.line_of(done[k]), link.lines_read(ranges[k + 1])[0])) for k, link in enumerate(links)
     ]
     window_of = {window.link.tensor: window for window in windows}
-    calls = list(_source_margins(steps[0], ranges[0]))
+    calls, scratch = list(_source_margins(steps[0], ranges[0])), _scratch(steps)
 
     def advance(k: int, wanted: int) -> None:
         step, start, end = steps[k], done[k], ranges[k][1]
@@ -149,7 +157,9 @@ def chain_task(steps: Sequence[Step], links: Sequence[Link], rows: Range, strip:
         if k < len(links):
             calls.extend(windows[k].extend(links[k].line_of(stop - 1) + 1))
         places = [
-            (window_of[tensor].buffer, window_of[tensor].offset + origin) if tensor in window_of else (tensor, origin)
+            (window_of[tensor].buffer, window_of[tensor].offset + origin)
+            if tensor in window_of
+            else (scratch if tensor is step.scratch else tensor, origin)
             for tensor, origin in zip(step.tensors, step.origins)
         ]
         calls.append(Call(step, (start, stop, 0, step.blocks), places))

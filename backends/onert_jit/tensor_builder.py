@@ -38,7 +38,7 @@ class JitTensorBuilder(TensorBuilder["JitContext"]):
         self.inputs = [(operand.shape, operand.dtype) for operand in graph.inputs]
         self.outputs = [(operand.shape, operand.dtype) for operand in graph.outputs]
 
-        self.constants = _allocate(executable.constant_bytes + 1)
+        self.constants = _allocate(executable.constant_bytes)
         while executable.constants:  # each is let go once it is copied, so that weights are never held twice
             offset, data = executable.constants.pop()
             self.constants[offset : offset + data.nbytes] = data.reshape(-1).view(np.uint8)

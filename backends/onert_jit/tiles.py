@@ -71,6 +71,8 @@ def _shapes(problem: Problem, dot: Dot, target: Target) -> Iterator[tuple[int, i
         most = min(segment, 14 if problem.is_even or segment == width else MOST_ADDRESSES)
         for fold in (1 << k for k in range(target.lanes.bit_length() if dot.span == 1 else 1)):
             for vectors in range(1, min(-(-problem.channels * fold // target.lanes), 8) + 1):
+                if vectors % fold and vectors * target.lanes < problem.channels * fold:
+                    continue  # later blocks would start in the middle of a vector
                 across = vectors + problem.spare_vectors
                 for pixels in range(1, most + 1):
                     operands = held * ((across if pixels > 1 else 1) + (across > 1 or held == 1)) + 2 * (held > 1)

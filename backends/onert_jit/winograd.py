@@ -15,15 +15,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from onert_jit.adders import better_tile, product_plan
 from onert_jit.builder import Register, Value, literal
-from onert_jit.contract import ContractPlan
 from onert_jit.epilogue import finish
 from onert_jit.image import Image
 from onert_jit.step import Step, Writer
 from onert_jit.target import Target
 from onert_jit.tiles import FLOAT_DOT, Problem, choose_tile
 from onert_py.backend.planner import round_up
-from onert_py.lowering.build import contract
+from onert_py.lowering.build import Defined, contract
 from onert_py.lowering.expr import FLOAT32
 from onert_py.lowering.forms import Contract, Template, Tensor, Window, constant
 from onert_py.lowering.index import Index, unravel
@@ -103,7 +103,8 @@ def _best(shape: tuple[int, ...], window: Window, own_depth: int, target: Target
     own_weights = 4 * math.prod(size) * own_depth * channels
 
     def products(pixels: tuple[int, int, int], runs: int, run: int, grouped: bool) -> float:
-        return choose_tile(Problem(pixels, channels, runs, run, grouped, grouped, 0), FLOAT_DOT, target).cycles
+        problem = Problem(pixels, channels, runs, run, grouped, grouped, 0)
+        return (better_tile(problem, target) or choose_tile(problem, FLOAT_DOT, target)).cycles
 
     direct = (
         products((batch, height, width), size[0], size[1] * own_depth, False) + own_weights / WEIGHT_BYTES_PER_CYCLE
@@ -266,8 +267,9 @@ class Winograd:
         weights = (both @ taps.reshape(both.shape[1], -1)).reshape(chosen.points, channels, 1, across.pieces, depth)
         shape = chosen.bands * chosen.points, 1, chosen.band, channels
         transformed, window = constant(weights), Window((1, across.pieces))
-        product = contract(self.patches, transformed, window, shape, FLOAT32, lambda total, _: total).kernel
-        packed = ContractPlan(replace(product, out=product.out._replace(tensor=self.products)), self.target)
+        result = contract(self.patches, transformed, window, shape, FLOAT32, lambda total, _: total)
+        assert isinstance(result, Defined) and isinstance(product := result.kernel, Contract)
+        packed = product_plan(replace(product, out=product.out._replace(tensor=self.products)), self.target)
         step, transformed.data = packed.generate(writer), None  # the packed copy is enough
         return replace(
             step,
