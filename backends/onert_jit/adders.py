@@ -13,6 +13,7 @@ zero, enormous or not finite, are multiplied the plain way.
 from __future__ import annotations
 
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -187,7 +188,7 @@ class AdderPlan:
             y, x = run // (self.runs // rows), run % (self.runs // rows)
             start = self.walk.window_start(pixel) + (y * dilation[0] * line + x * dilation[1]) * pitch
             scales = (pixel[0] % self.groups * self.runs + run) * self.run_pitch
-            for part, (first, stop) in enumerate(zip(edges, edges[1:])):
+            for part, (first, stop) in enumerate(itertools.pairwise(edges)):
                 turns, extent = (1, stop - first) if part % 2 else ((stop - first) // group, group)
                 if stop == first:
                     continue

@@ -1,7 +1,7 @@
 """8-bit depthwise convolutions on the byte dot product.
 
-The source lies in planes of one vector's channels. So one load holds a quad of neighbouring pixels, and one shuffle puts
-the quad of each channel in a lane. A line of three taps is then one dot product, and two pixels share its quad.
+The source lies in planes of one vector's channels. So one load holds a quad of neighbouring pixels, and one shuffle
+puts the quad of each channel in a lane. A line of three taps is then one dot product, and two pixels share its quad.
 """
 
 from __future__ import annotations

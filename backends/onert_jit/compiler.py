@@ -171,7 +171,7 @@ class _Table:
 
     def _add_calls(self, calls: Task) -> slice:
         words, start = self.words, len(self.words)
-        rounds_down = next((step.rounds_down for step, *_ in calls if isinstance(step, Step)), False)
+        rounds_down = next((step.rounds_down for step, _, _ in calls if isinstance(step, Step)), False)
         for function, numbers, tensors in calls:
             if isinstance(function, Step):  # the runtime's own functions run in whatever mode is set
                 function, rounds_down = function.code, function.rounds_down

@@ -268,8 +268,9 @@ class Winograd:
         shape = chosen.bands * chosen.points, 1, chosen.band, channels
         transformed, window = constant(weights), Window((1, across.pieces))
         result = contract(self.patches, transformed, window, shape, FLOAT32, lambda total, _: total)
-        assert isinstance(result, Defined) and isinstance(product := result.kernel, Contract)
-        packed = product_plan(replace(product, out=product.out._replace(tensor=self.products)), self.target)
+        assert isinstance(result, Defined) and isinstance(result.kernel, Contract)
+        product = replace(result.kernel, out=result.kernel.out._replace(tensor=self.products))
+        packed = product_plan(product, self.target)
         step, transformed.data = packed.generate(writer), None  # the packed copy is enough
         return replace(
             step,
