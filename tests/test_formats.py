@@ -38,6 +38,15 @@ def test_litert_opens_what_is_saved():
     np.testing.assert_allclose(litert(model, [x])[0], Session(model, backends="cpu").run(x)[0], rtol=1e-4)
 
 
+def test_large_weights_are_saved_after_the_flatbuffer(monkeypatch):
+    monkeypatch.setattr("onert_py.formats.writer.LARGEST_INSIDE", 100)
+    data, x = serialize(classifier()), floats(1, 5, 5, 2)
+    assert data.endswith(floats(3).tobytes())
+    wanted = Session(classifier(), backends="cpu").run(x)
+    np.testing.assert_array_equal(Session(data, backends="cpu").run(x), wanted)
+    np.testing.assert_allclose(litert(data, [x]), wanted, rtol=1e-4)
+
+
 def test_quantization_open_sizes_and_strings_survive():
     b = ModelBuilder()
     x = b.input("x", (-1, 4), "int8", 0.5, -3)

@@ -18,12 +18,29 @@ from onert_py.ops.scaling import without_blocks
 _TYPE_NAMES = {dtype: name for name, dtype in encodings.PLAIN_TYPES.items()}
 _OLDEST_VERSIONS = {"BROADCAST_TO": 2}  # LiteRT knows all other operators from version 1
 _ALIGNMENT = 16
+LARGEST_INSIDE = 1 << 30  # bytes of weights. A FlatBuffer ends at 2 GB, so more than this are put after it.
 
 
 def write(model: Model, format: str) -> bytes:
-    builder = flatbuffers.Builder()
-    builder.Finish(_Writer(model, format).root().Pack(builder), schema.IDENTIFIERS[format])
-    return bytes(builder.Output())
+    root = _Writer(model, format).root()
+
+    def packed() -> bytes:
+        builder = flatbuffers.Builder()
+        builder.Finish(root.Pack(builder), schema.IDENTIFIERS[format])
+        return bytes(builder.Output())
+
+    contents = {buffer: buffer.data for buffer in root.buffers if buffer.data is not None}
+    if sum(data.size for data in contents.values()) <= LARGEST_INSIDE:
+        return packed()
+    # The FlatBuffer is as long with any offsets as with these placeholders.
+    for buffer, data in contents.items():
+        buffer.data, buffer.offset, buffer.size = None, 1, data.size
+    end, parts = len(packed()), []
+    for buffer, data in contents.items():
+        parts += [bytes(-end % _ALIGNMENT), data]
+        buffer.offset = end + -end % _ALIGNMENT
+        end = buffer.offset + data.size
+    return b"".join([packed(), *parts])
 
 
 def _table(name: str, /, **fields: Any) -> Any:
@@ -48,6 +65,7 @@ class _Writer:
     def __init__(self, model: Model, format: str) -> None:
         self.model, self.format = model, format
         self.graphs = list(model.graphs)  # grows by those that only an operator refers to
+        self.graph_indices = {graph: index for index, graph in enumerate(self.graphs)}
         self.buffers = [_Buffer(b"")]
         self.codes: dict[tuple[str, bool], int] = {}
         self.tensors: dict[Graph, dict[Operand, int]] = defaultdict(dict)
@@ -71,9 +89,10 @@ class _Writer:
         return len(self.buffers) - 1
 
     def graph_index(self, graph: Graph) -> int:
-        if graph not in self.graphs:
+        if graph not in self.graph_indices:
+            self.graph_indices[graph] = len(self.graphs)
             self.graphs.append(graph)
-        return self.graphs.index(graph)
+        return self.graph_indices[graph]
 
     def indices(self, graph: Graph, operands: list[Any]) -> list[int]:
         known = self.tensors[graph]
