@@ -78,18 +78,18 @@ def _read(path: Path) -> Any:
         if os.name == "posix" and (status.st_uid != os.getuid() or status.st_mode & 0o022):
             raise PermissionError("it is not private to this user")
         checksum = int.from_bytes(file.read(4), "little")
-        if checksum != _checksum(file):
+        if checksum != _checksum(path, file):
             raise ValueError("it is damaged")
         file.seek(4)
         result = pickle.load(file)
     with contextlib.suppress(OSError):
-        path.touch()
+        os.utime(path)
     return result
 
 
-def _checksum(file: Any) -> int:
-    """Of the rest of the file, read in pieces so that large weights are not held twice."""
-    checksum = 0
+def _checksum(path: Path, file: Any) -> int:
+    """Of the entry's name and the rest of the file, read in pieces so that large weights are not held twice."""
+    checksum = zlib.crc32(path.name.encode())
     while piece := file.read(1 << 20):
         checksum = zlib.crc32(piece, checksum)
     return checksum
@@ -103,7 +103,7 @@ def _write(path: Path, result: object) -> None:
             file.seek(4)
             pickle.dump(result, file, protocol=5)
             file.seek(4)
-            checksum = _checksum(file)
+            checksum = _checksum(path, file)
             file.seek(0)
             file.write(checksum.to_bytes(4, "little"))
         os.replace(temporary, path)
@@ -113,9 +113,14 @@ def _write(path: Path, result: object) -> None:
 
 
 def _trim(directory: Path) -> None:
-    entries = [(entry.stat(), entry) for entry in directory.glob("*" + _SUFFIX)]
+    entries = []
+    for entry in os.scandir(directory):
+        with contextlib.suppress(FileNotFoundError):  # another process has just removed it
+            if entry.name.endswith(_SUFFIX):
+                entries.append((entry.stat().st_mtime, entry.stat().st_size, entry.path))
     total = 0
-    for status, entry in sorted(entries, key=lambda item: -item[0].st_mtime):
-        total += status.st_size
-        if total > LARGEST_CACHE:
-            entry.unlink(missing_ok=True)
+    for _, size, name in sorted(entries, reverse=True):
+        if total + size > LARGEST_CACHE:
+            Path(name).unlink(missing_ok=True)
+        else:
+            total += size

@@ -14,7 +14,7 @@ from onert_py.errors import ModelError, OnertError, enough_memory
 from onert_py.execution.batches import EntryRunner
 from onert_py.execution.compiler import Compiler
 from onert_py.execution.executor import Executor, to_host
-from onert_py.execution.inputs import TensorInfo, as_array, by_name, declared_shapes, in_order
+from onert_py.execution.inputs import TensorInfo, as_array, by_name, in_order, input_infos
 from onert_py.execution.runner import Plan, Runner, StaticPlan
 from onert_py.execution.runtime import Runtime
 from onert_py.formats import Source, read_source
@@ -52,14 +52,14 @@ class EntryPoint:
     ) -> None:
         graph, input_names, output_names = runtime.entry(signature)
         state, stateless = runtime.state, runtime.state.remover.remove(graph)
-        info_of = functools.partial(TensorInfo.of, descriptions=describe(runtime.model))
-        self.inputs = list(map(info_of, graph.inputs, input_names, declared_shapes(input_shapes, graph.inputs)))
+        descriptions = describe(runtime.model)
+        self.inputs = input_infos(graph.inputs, input_names, input_shapes, descriptions)
         self._namings = [(input_names, output_names), *(runtime.signature_names() if signature is None else ())]
         self._keyed = [(ins, set(ins), outs) for ins, outs in self._namings if len(set(ins)) == len(ins)]
 
         compiler = Compiler(runtime.scheduler, {x.index: x.op for x in graph.operations if x.index >= 0}, runtime.dump)
         writer = next((state.writers[variable] for variable in stateless.writes), None)
-        key = derive_key(runtime.key, signature, check_shapes, [info.shape for info in self.inputs])
+        key = derive_key(runtime.key, signature, check_shapes, [(x.shape, x.shape_signature) for x in self.inputs])
         parts = stateless.graph, compiler, key
         runner = EntryRunner(*parts, self.inputs, writer) if check_shapes else Runner(*parts)
         self._plan_for: Callable[[Sequence[Shape]], Plan] = lambda x: runner.plan((*x, *state.shapes(stateless)))
@@ -69,10 +69,10 @@ class EntryPoint:
             self._plan = self._plan_for([info.shape for info in self.inputs])
         except ModelError:
             # The file holds 1 for each dynamic size, which may be too small for the model.
-            if input_shapes or not any(-1 in info.shape_signature[1:] for info in self.inputs):
+            if not any(-1 in info.shape_signature[1:] for info in self.inputs):
                 raise
         shapes = self._plan.output_shapes if self._plan else [operand.shape for operand in graph.outputs]
-        self.outputs = list(map(info_of, graph.outputs, output_names, shapes))
+        self.outputs = [TensorInfo.of(*facts, descriptions) for facts in zip(graph.outputs, output_names, shapes)]
 
         def run_with_device_arrays(arrays: Sequence[Any], on_device: bool) -> list[Any]:
             return runner.plan(tuple([tuple(x.shape) for x in arrays])).run_with_device_arrays(arrays, on_device)

@@ -24,6 +24,16 @@ def three_steps(shape=(2, 3)):
     return traced(lambda b, x: b.add("NEG", [b.add("ABS", [b.add("ADD", [x, 1.0])])]), shape)
 
 
+def two_branches():
+    """Operator 0 is the stem, 1 and 2 are the branches, and 3 joins them."""
+
+    def function(b, x):
+        stem = b.add("ADD", [x, 1.0])
+        return b.add("MUL", [b.add("NEG", [stem]), b.add("ABS", [stem])])
+
+    return traced(function, (2, 3))
+
+
 def classifier():
     """A convolution and a dense layer, with a constant RESHAPE between them as converters leave it."""
 

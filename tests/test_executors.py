@@ -11,20 +11,10 @@ from onert_py import BackendError, ModelBuilder, OnertError, RunTimeoutError, Se
 from onert_py.backend.planner import PLANNERS
 from onert_py.scheduling.settings import EXECUTORS
 from simulated import Plugin
-from small_models import accumulator, floats, three_steps, traced
+from small_models import accumulator, floats, three_steps, traced, two_branches
 from test_control_flow import branching, looping
 
 PATIENCE = 20  # seconds; only a failing test waits so long
-
-
-def two_branches():
-    """Operator 0 is the stem, 1 and 2 are the branches, and 3 joins them."""
-
-    def function(b, x):
-        stem = b.add("ADD", [x, 1.0])
-        return b.add("MUL", [b.add("NEG", [stem]), b.add("ABS", [stem])])
-
-    return traced(function, (2, 3))
 
 
 def integer_branches():

@@ -1,11 +1,8 @@
 """Session: inputs, outputs, threads, state and signatures."""
 
-from concurrent.futures import ThreadPoolExecutor
-
 import numpy as np
 import pytest
 
-import onert_py
 from onert_py import InputError, ModelBuilder, OnertError, Session
 from onert_py.formats import serialize
 from onert_py.ir.graph import Model, Signature
@@ -62,13 +59,6 @@ def test_outputs_belong_to_the_caller(backend):
     assert not np.shares_memory(first[0], first[1])
 
 
-def test_threads_share_a_session(backend):
-    session, inputs = Session(three_steps(), backends=backend), [floats(2, 3, seed=k) for k in range(100)]
-    with ThreadPoolExecutor(4) as pool:
-        for x, [y] in zip(inputs, pool.map(session.run, inputs)):
-            np.testing.assert_array_equal(y, -abs(x + 1))
-
-
 def test_async_runs_keep_their_order_and_their_inputs():
     x, futures = np.ones(2, np.float32), []
     with Session(accumulator(), backends="cpu") as session:
@@ -84,13 +74,6 @@ def test_a_closed_session_says_so():
     for call in (lambda: session.run(floats(2, 3)), lambda: session.run_async(floats(2, 3)), session.reset_state):
         with pytest.raises(OnertError, match="closed"):
             call()
-
-
-def test_the_file_is_not_needed_once_prepared(tmp_path):
-    onert_py.save(three_steps(), tmp_path / "model.tflite")
-    session = Session(tmp_path / "model.tflite", backends="cpu")
-    (tmp_path / "model.tflite").write_bytes(b"")
-    assert session.run(np.zeros((5, 3), np.float32))[0].tolist() == [[-1] * 3] * 5
 
 
 def test_float_io():

@@ -15,9 +15,9 @@ from onert_py.backend.contract import FunctionSequence, Repetition
 from onert_py.backend.discovery import Backend
 from onert_py.errors import BackendError
 from onert_py.execution.executor import Call, Executor, to_host
-from onert_py.execution.locks import new_lock
 from onert_py.execution.loops import LoopBackend
 from onert_py.ir.graph import Graph, Operation
+from onert_py.locks import new_lock
 from onert_py.scheduling.costs import estimate
 
 if TYPE_CHECKING:

@@ -13,10 +13,10 @@ from onert_py.errors import BackendError, OnertError, enough_memory, out_of_memo
 from onert_py.execution.compiler import Compiler
 from onert_py.execution.executor import Call, Executor, to_host
 from onert_py.execution.host import compute, driver, subgraphs_of
-from onert_py.execution.locks import new_lock
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.inference import blame
 from onert_py.ir.operand import Shape
+from onert_py.locks import new_lock
 from onert_py.ops.control import Calling
 from onert_py.passes.specialize import Specialized, specialize
 from onert_py.scheduling.partitions import derive_key

@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onert_py.errors import ConfigError
 from onert_py.execution.compiler import Compiler
 from onert_py.execution.runner import Runner
 from onert_py.execution.state import State
 from onert_py.formats import Source, read_source
 from onert_py.ir.graph import Graph, Model
 from onert_py.ir.operand import Operand
-from onert_py.passes.edges import Edges, with_kernels
+from onert_py.passes.edges import Edges, entry_graph, with_kernels
 from onert_py.scheduling.automatic import Scheduler
 from onert_py.scheduling.partitions import derive_key
 from onert_py.scheduling.settings import Settings
@@ -72,17 +71,10 @@ class Runtime:
 
     def entry(self, name: str | None) -> tuple[Graph, list[str], list[str]]:
         """The graph of a signature, or the main one, with the names of its inputs and outputs."""
-        if name is None:
-            graph = self._graphs[self.model.graphs[0]]
-            names = [operand.name for operand in graph.inputs], [operand.name for operand in graph.outputs]
-        elif isinstance(name, str) and (signature := self.model.signatures.get(name)):
-            inputs, outputs = signature.inputs, signature.outputs
-            graph = replace(self._graphs[signature.graph], inputs=[*inputs.values()], outputs=[*outputs.values()])
-            names = list(inputs), list(outputs)
-        else:
-            known = ", ".join(map(repr, self.model.signatures)) or "none"
-            raise ConfigError(f"unknown signature {name!r}; the model has {known}")
-        return self.edges.apply(graph, [*names[0], *names[1]]), *names
+        graph, inputs, outputs = entry_graph(self.model, name)
+        whole = self.model.graphs[0] if name is None else self.model.signatures[name].graph
+        graph = replace(graph, operations=self._graphs[whole].operations)
+        return self.edges.apply(graph, [*inputs, *outputs]), inputs, outputs
 
     def signature_names(self) -> Iterator[tuple[list[str], list[str]]]:
         """What signatures call the main graph's inputs and outputs, in the graph's order."""

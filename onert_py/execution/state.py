@@ -10,9 +10,9 @@ import numpy as np
 from onert_py.backend import deadline
 from onert_py.errors import ModelError
 from onert_py.execution.executor import Call, to_host
-from onert_py.execution.locks import new_lock
 from onert_py.ir.graph import Graph
 from onert_py.ir.operand import Shape
+from onert_py.locks import new_lock
 from onert_py.passes.state import Stateless, StateRemover, Variable, blank
 
 LARGE_VARIABLE = 256 << 10  # bytes

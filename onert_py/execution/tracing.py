@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import atexit
-import functools
 import json
 import logging
 import os
@@ -19,6 +18,7 @@ from onert_py.backend.contract import Context, Function, FunctionSequence, Parti
 from onert_py.backend.discovery import Backend
 from onert_py.errors import OnertError
 from onert_py.ir.graph import Operation
+from onert_py.locks import once
 from onert_py.scheduling.work import work_of
 
 MOST_EVENTS = 200_000  # the latest are kept
@@ -168,4 +168,4 @@ class TraceFiles(Trace):
             _log.warning("%s", error)
 
 
-trace_files = functools.cache(TraceFiles)  # sessions that name the same files share them
+trace_files = once(TraceFiles)  # sessions that name the same files share them

@@ -18,7 +18,7 @@ from typing import Any
 
 from onert_py.backend import deadline
 from onert_py.errors import OnertError
-from onert_py.execution.locks import new_lock
+from onert_py.locks import new_lock
 
 _idle: list[SimpleQueue[Task]] = []  # the mailbox of each sleeping thread
 _running: set[Task] = set()
