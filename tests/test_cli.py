@@ -100,7 +100,7 @@ def test_labels(command, text, best):
         (["model.tflite", "bytes.npy"], "'x'.*uint8"),
         (["model.tflite", "photo.png", "photo.png"], "takes 1 inputs, but 2"),
         (["model.tflite", "photo.png", "--std", "0"], "--std"),
-        (["model.tflite", "photo.png", "--mean", "1,2"], "--mean"),
+        (["model.tflite", "photo.png", "--mean", "1,2"], "mean.*3 channels"),
         (["model.tflite", "--labels", "absent.txt"], "absent.txt"),
         (["model.tflite", "--backends", "tpu"], "unknown backend 'tpu'"),
         (["model.tflite", "--output", "model.tflite"], r"\.npz"),

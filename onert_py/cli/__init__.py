@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import logging
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import typer
 
@@ -14,8 +15,13 @@ from onert_py.errors import OnertError
 COMMANDS = [
     "run",
     "bench",
+    "inspect",
+    "profile",
+    "compare",
     "devices",
     "demo",
+    "pack",
+    "test",
     "selftest",
     "tune",
     "emit",
@@ -33,11 +39,18 @@ def main(arguments: Sequence[str] | None = None) -> None:
     # Only the command that runs is imported.
     for name in [name for name in COMMANDS if name in arguments[:1]] or COMMANDS:
         app.command(name)(getattr(importlib.import_module(f"{__name__}.{name}"), name))
+    with reporting_errors("onert-py"):
+        app(arguments, prog_name="onert-py")
+
+
+@contextlib.contextmanager
+def reporting_errors(program: str) -> Iterator[None]:
+    """Warnings are printed as they are, and an error ends the program with one message."""
     logging.basicConfig(format="%(message)s")
     try:
-        app(arguments, prog_name="onert-py")
+        yield
     except OnertError as error:
-        sys.exit(f"onert-py: {printable(str(error))}")
+        sys.exit(f"{program}: {printable(str(error))}")
 
 
 def printable(text: str) -> str:

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from onert_py.cli import options
-from onert_py.cli.files import made_up_inputs, read_inputs
-from onert_py.cli.report import duration, ran_on, time_runs
+from onert_py.cli.files import Reader
+from onert_py.cli.report import backends_of, duration, print_json, ran_on, time_runs
 from onert_py.session import Session
 
 
@@ -17,6 +17,7 @@ def bench(
     inputs: options.InputPaths = None,
     seconds: Annotated[float, typer.Option(min=0, help="How long to run.")] = 2.0,
     runs: Annotated[int | None, typer.Option(min=1, help="A number of runs, in place of --seconds.")] = None,
+    json: options.Json = False,
     backends: options.Backends = None,
     threads: options.Threads = None,
     device: options.Device = None,
@@ -27,10 +28,14 @@ def bench(
     start = time.perf_counter()
     with Session(model, backends=backends, threads=threads, device=device, fp16=fp16, signature=signature) as session:
         prepare = time.perf_counter() - start
-        arrays = read_inputs(inputs, session.inputs, None, None) if inputs else made_up_inputs(session.inputs)
+        arrays = Reader(session.inputs).first(inputs)
         [first] = time_runs(lambda: session.run(arrays), 0)
         times = time_runs(lambda: session.run(arrays), seconds, runs)
-        print(f"Ran {len(times)} times on {ran_on(session)}")
-    figures = {"prepare": prepare, "first run": first, "fastest": times[0], "median": statistics.median(times)}
-    for name, value in (figures | {"90% within": times[len(times) * 9 // 10], "slowest": times[-1]}).items():
-        print(f"{name:<12}{duration(value):>10}")
+        heading, report = f"Ran {len(times)} times on {ran_on(session)}", {"backends": backends_of(session)}
+    figures = {"prepare": prepare, "first_run": first, "fastest": times[0], "median": statistics.median(times)}
+    figures |= {"p90": times[len(times) * 9 // 10], "slowest": times[-1]}
+    if json:
+        return print_json({**report, "runs": len(times), "seconds": figures})
+    print(heading)
+    for name, value in figures.items():
+        print(f"{name.replace('_', ' ').replace('p90', '90% within'):<12}{duration(value):>10}")

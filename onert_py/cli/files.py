@@ -1,129 +1,144 @@
-"""Reads the commands' inputs and labels, and makes up inputs where none are given."""
+"""Reads the commands' inputs, and makes up inputs where none are given."""
 
 from __future__ import annotations
 
 import math
 import zipfile
+import zlib
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from onert_py.errors import ConfigError, InputError
-from onert_py.execution.inputs import TensorInfo, in_order
+from onert_py.execution.inputs import TensorInfo, as_array, in_order
+from onert_py.formats.metadata import Normalization
 from onert_py.ir.operand import STRING
 
-_IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
-_MIDDLE = 127.5  # as both mean and std, this maps pixels to -1 to 1
+_SOUNDS = (".wav", ".flac", ".ogg", ".mp3")
+_MINUS_ONE_TO_ONE = Normalization((127.5,), (127.5,))
+
+
+@dataclass(frozen=True)
+class Reader:
+    """The options beat the model's metadata."""
+
+    infos: Sequence[TensorInfo]
+    normalization: Normalization | None = None
+    sample_rate: int | None = None
+
+    def steps(self, paths: Sequence[Path]) -> list[list[np.ndarray]]:
+        """The inputs of each run. Only a recording that is longer than its input takes more than one."""
+        values: list[Any] = []
+        for path in paths:
+            arrays: dict = _read_arrays(path) if path.suffix.lower() in (".npy", ".npz") else {None: path}
+            is_named = set(arrays) == {info.name for info in self.infos}
+            values += [arrays[info.name] for info in self.infos] if is_named else arrays.values()
+        columns = list(map(self._read, in_order(values, self.infos), self.infos))
+        count = max(map(len, columns), default=1)
+        if any(len(column) not in (1, count) for column in columns):
+            raise InputError("the recordings are not of the same length")
+        return [[column[step % len(column)] for column in columns] for step in range(count)]
+
+    def first(self, paths: Sequence[Path] | None) -> list[np.ndarray]:
+        return self.steps(paths)[0] if paths else made_up_inputs(self.infos)
+
+    def _read(self, value: Path | np.ndarray, info: TensorInfo) -> list[np.ndarray]:
+        if not isinstance(value, Path):
+            lacks_batch_axis = info.shape[:1] == (1,) and value.ndim == len(info.shape) - 1
+            return [as_array(value[None] if lacks_batch_axis else value, info)]
+        if value.suffix.lower() in _SOUNDS:
+            return _read_sound(value, info, self.sample_rate or info.description.sample_rate)
+        is_real = info.dtype.kind == "f" or (info.scale and info.dtype.itemsize > 1)
+        usual = info.description.normalization or (_MINUS_ONE_TO_ONE if is_real else None)
+        return [_read_image(value, info, self.normalization or usual)]
 
 
 def read_inputs(paths: Sequence[Path], infos: Sequence[TensorInfo], mean: str | None, std: str | None) -> list[Any]:
-    """An archive's arrays count in the order in which it holds them, unless they have the inputs' names."""
-    values: list[Any] = []
-    for path in paths:
-        arrays: dict = _read_arrays(path) if path.suffix.lower() in (".npy", ".npz") else {None: path}
-        is_named = set(arrays) == {info.name for info in infos}
-        values += [arrays[info.name] for info in infos] if is_named else arrays.values()
-    return [
-        _read_image(value, info, mean, std) if isinstance(value, Path) else value
-        for value, info in zip(in_order(values, infos), infos)
-    ]
+    return Reader(infos, normalization_of(mean, std)).first(paths)
+
+
+def normalization_of(mean: str | None, std: str | None) -> Normalization | None:
+    def numbers(text: str, option: str) -> tuple[float, ...]:
+        try:
+            values = tuple(map(float, text.replace(",", " ").split()))
+        except ValueError:
+            values = ()
+        if not values or not all(map(math.isfinite, values)) or (option == "--std" and not all(values)):
+            raise ConfigError(f"{option} must be a number, or one for each channel, and --std not 0; it is {text!r}")
+        return values
+
+    if mean is None and std is None:
+        return None
+    return Normalization(numbers(mean or "0", "--mean"), numbers(std or "1", "--std"))
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
-    return InputError(f"cannot read {str(path)!r}: {getattr(error, 'strerror', None) or error}")
+    reason = getattr(error, "strerror", None) or getattr(error, "error_string", None) or error
+    return InputError(f"cannot read {str(path)!r}: {reason}")
+
+
+def read_bytes(path: Path) -> bytes:
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise _unreadable(path, error) from error
 
 
 def _read_arrays(path: Path) -> dict[str | None, Any]:
+    """An archive's arrays count in the order in which it holds them, unless they have the inputs' names."""
     try:
         with path.open("rb") as file:
             stored = np.load(file, allow_pickle=False)
-            return {None: stored} if isinstance(stored, np.ndarray) else dict(stored)
-    except (OSError, ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+            arrays: dict = {None: stored} if isinstance(stored, np.ndarray) else dict(stored)
+        return {name: np.asarray(array) for name, array in arrays.items()}
+    except (OSError, ValueError, EOFError, MemoryError, RuntimeError, zipfile.BadZipFile, zlib.error) as error:
         raise _unreadable(path, error) from error
 
 
-def _read_image(path: Path, info: TensorInfo, mean: str | None, std: str | None) -> np.ndarray:
-    from PIL import Image, ImageOps
+def _read_image(path: Path, info: TensorInfo, normalization: Normalization | None) -> np.ndarray:
+    from PIL import Image
 
-    shape = info.shape[1:] if len(info.shape) > 2 and info.shape[0] == 1 else info.shape
-    shape = (*shape, 1) if len(shape) == 2 else shape
-    channels_first = len(shape) == 3 and shape[2] not in _IMAGE_MODES
-    shape = (*shape[1:], shape[0]) if channels_first else shape
-    if len(shape) != 3 or shape[2] not in _IMAGE_MODES or info.dtype.kind not in "fiu":
-        raise InputError(f"input {info} is not an image: give a .npy or .npz file in place of {str(path)!r}")
-    height, width, channels = shape
+    from onert_py.execution.images import image_array
+
     try:
-        with Image.open(path) as stored:
-            image = ImageOps.exif_transpose(stored)
-            if image.mode.startswith("I;16"):  # converting would clip it
-                image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-            image = image.convert(_IMAGE_MODES[channels])
-    except (OSError, ValueError, Image.DecompressionBombError) as error:
+        with Image.open(path) as image:
+            return image_array(image, info, normalization)
+    except InputError:
+        raise
+    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
         raise _unreadable(path, error) from error
-    # A size that the model leaves open is stored as 1.
-    is_open = height == width == 1 and -1 in info.shape_signature[1:]
-    pixels = np.atleast_3d(np.asarray(image if is_open else image.resize((width, height), Image.Resampling.BILINEAR)))
-    values = _normalized(pixels, info, mean, std)
-    values = values.transpose(2, 0, 1) if channels_first else values
-    if is_open and len(info.shape) == 4:
-        return values[None]
-    sizes = iter(pixels.shape[:2] if is_open else ())
-    return values.reshape([next(sizes, n) if open < 0 else n for n, open in zip(info.shape, info.shape_signature)])
 
 
-def _normalized(pixels: np.ndarray, info: TensorInfo, mean: str | None, std: str | None) -> np.ndarray:
-    if mean is None and std is None and info.dtype.itemsize == 1:  # such models spread the pixels over their range
-        return (pixels.astype(np.int32) + np.iinfo(info.dtype).min).astype(info.dtype)
-    if mean is None and std is None and (info.scale or info.dtype.kind == "f"):
-        mean = std = str(_MIDDLE)
-    offset, divisor = _numbers(mean or "0", "--mean", pixels), _numbers(std or "1", "--std", pixels)
-    if not divisor.all():
-        raise ConfigError("--std must not be 0")
-    real = (pixels - offset) / divisor
-    if info.dtype.kind == "f":
-        return real.astype(info.dtype)
-    limits = np.iinfo(info.dtype)
-    return np.clip(np.rint(real / (info.scale or 1)) + info.zero_point, limits.min, limits.max).astype(info.dtype)
+def _read_sound(path: Path, info: TensorInfo, rate: int) -> list[np.ndarray]:
+    """Mixed to one channel and cut into windows of the input's length. Silence fills up the last."""
+    import soundfile
 
-
-def _numbers(text: str, option: str, pixels: np.ndarray) -> np.ndarray:
+    long_axes = [axis for axis, size in enumerate(info.shape) if size > 1]
+    axes = long_axes or [axis for axis, size in enumerate(info.shape_signature) if size < 0][-1:]
+    if len(axes) != 1 or not (info.dtype.kind == "f" or info.scale or info.dtype == np.int16):
+        raise InputError(f"input {info} is not a waveform: give its features in a .npy file, not {str(path)!r}")
     try:
-        numbers = [float(word) for word in text.replace(",", " ").split()]
-    except ValueError:
-        numbers = []
-    if len(numbers) not in (1, pixels.shape[2]) or not all(map(math.isfinite, numbers)):
-        raise ConfigError(f"{option} must be a number, or one for each of {pixels.shape[2]} channels, not {text!r}")
-    return np.array(numbers)
-
-
-def read_lines(path: Path) -> list[str]:
-    try:
-        data = path.read_bytes()
-    except OSError as error:
+        with path.open("rb") as file:
+            channels, stored_rate = soundfile.read(file, dtype="float32", always_2d=True)
+        if not len(samples := channels.mean(1)):
+            raise ValueError("it holds no sound")
+        if rate and rate != stored_rate:
+            count = max(1, round(len(samples) * rate / stored_rate))
+            samples = np.fft.irfft(np.fft.rfft(samples, norm="forward"), count, norm="forward")
+    except (OSError, ValueError, MemoryError, soundfile.SoundFileError) as error:
         raise _unreadable(path, error) from error
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
-    return [line.strip() for line in text.rstrip().splitlines()]
+    length = info.shape[axes[0]] if long_axes else len(samples)
+    samples = np.pad(samples, (0, -len(samples) % length))
+    values = info.stored(samples if info.dtype.kind == "f" or info.scale else samples * 32768)
+    return list(values.reshape(-1, *(length if axis == axes[0] else 1 for axis in range(len(info.shape)))))
 
 
-def class_names(lines: list[str], count: int) -> dict[int, str]:
-    """For `count` scores. Each line is a label, or a class's number and its label."""
-    filled = list(filter(None, lines))
-    pairs = [line.split(maxsplit=1) for line in filled]
-    if all(len(pair) == 2 and pair[0].removesuffix(":").isdecimal() for pair in pairs):
-        names = {int(number.removesuffix(":")): label for number, label in pairs}
-    else:  # blank lines stand for unnamed classes only where the count needs them
-        names = dict(enumerate(lines if len(lines) == count else filled))
-    # Many models have a background class in front, which lists of labels leave out.
-    if count == len(names) + 1 and set(names) == set(range(count - 1)):
-        return {0: "background"} | {number + 1: name for number, name in names.items()}
-    return names
-
-
-def made_up_inputs(infos: Sequence[TensorInfo]) -> list[np.ndarray]:
-    """Seeded. Wide integers are taken for ids or masks, and are 0 or 1."""
-    rng = np.random.default_rng(0)
+def made_up_inputs(infos: Sequence[TensorInfo], seed: int = 0) -> list[np.ndarray]:
+    """Wide integers are taken for ids or masks, and are 0 or 1."""
+    rng = np.random.default_rng(seed)
 
     def made_up(info: TensorInfo) -> np.ndarray:
         if info.dtype == STRING:

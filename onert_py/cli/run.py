@@ -1,62 +1,72 @@
 """`onert-py run`"""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
-import numpy as np
 import typer
 
-from onert_py.cli import options, printable
-from onert_py.cli.files import class_names, made_up_inputs, read_inputs, read_lines
-from onert_py.cli.report import ran_on
-from onert_py.errors import ConfigError, OnertError
-from onert_py.execution.inputs import TensorInfo
+from onert_py.atomic import replacing, write_text
+from onert_py.cli import options
+from onert_py.cli.files import Reader, made_up_inputs, normalization_of
+from onert_py.cli.labels import Labels
+from onert_py.cli.report import as_json, backends_of, ran_on
+from onert_py.cli.results import print_record, records, save_arrays, values_of
+from onert_py.errors import ConfigError
+from onert_py.execution.rows import Rows
+from onert_py.formats import read_source
 from onert_py.session import Session
 
 
 def run(
     model: options.ModelPath,
-    inputs: options.InputPaths = None,
-    labels: Annotated[Path | None, typer.Option(help="A class's name on each line: shows the best classes.")] = None,
+    inputs: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[INPUT]...", help="Images, sounds, .npy or .npz files, or a folder. Default: random."),
+    ] = None,
+    labels: Annotated[Path | None, typer.Option(help="A class's name on each line. Default: the model's own.")] = None,
     top: Annotated[int, typer.Option(min=1, help="How many classes to show.")] = 5,
-    output: Annotated[Path | None, typer.Option(help="A .npz file to save the outputs in.")] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", help="A .npz, .json or .jsonl file.")] = None,
+    json: options.Json = False,
     mean: options.Mean = None,
     std: options.Std = None,
+    sample_rate: Annotated[int | None, typer.Option(min=1, help="The rate to convert sounds to, in Hz.")] = None,
+    batch: Annotated[int | None, typer.Option(min=1, help="How many of a folder's files run at once.")] = None,
+    float_io: Annotated[bool, typer.Option("--float-io", help="Floats in and out of a quantized model.")] = False,
+    nchw: Annotated[bool, typer.Option("--nchw", help="Arrays of 4 dimensions have their channels first.")] = False,
     backends: options.Backends = None,
     threads: options.Threads = None,
     device: options.Device = None,
     fp16: options.Fp16 = None,
     signature: options.Signature = None,
 ) -> None:
-    """Run a model once and show its outputs."""
-    lines = read_lines(labels) if labels else []
-    if output and output.suffix.lower() != ".npz":
-        raise ConfigError(f"--output must name a .npz file, not {str(output)!r}")
-    with Session(model, backends=backends, threads=threads, device=device, fp16=fp16, signature=signature) as session:
-        results = session.run(
-            read_inputs(inputs, session.inputs, mean, std) if inputs else made_up_inputs(session.inputs)
-        )
-        print(f"Ran on {ran_on(session)}{'' if inputs else '; the inputs were random'}")
-    for info, result in zip(session.outputs, results):
-        print(f"{info.name!r} {result.dtype}{list(result.shape)}")
-        is_scores = result.dtype.kind in "fiu" and result.size > 1 and result.size == max(result.shape)
-        if is_scores and 0 < len(names := class_names(lines, result.size)) <= result.size:
-            _print_classes(result.ravel(), info, names, top)
-        else:
-            print(np.array2string(result, threshold=200, precision=5, max_line_width=120))
-    if output:
-        _save(output, results)
+    """Run a model on some inputs, or on each file of a folder, and show its outputs."""
+    if output and output.suffix.lower() not in (".npz", ".json", ".jsonl"):
+        raise ConfigError(f"--output must name a .npz, .json or .jsonl file, not {str(output)!r}")
+    if output and output.exists() and any(path.exists() and path.samefile(output) for path in inputs or ()):
+        raise ConfigError(f"--output would overwrite the input {str(output)!r}")
+    normalization, loaded = normalization_of(mean, std), read_source(model)
+    classes = Labels(loaded, labels, top)
+    arguments: dict[str, Any] = {"backends": backends, "threads": threads, "device": device, "fp16": fp16}
+    arguments |= {"signature": signature, "float_io": float_io, "nchw": nchw}
+    if inputs and any(path.is_dir() for path in inputs):
+        from onert_py.cli.folder import files_in, run_folder
 
-
-def _print_classes(result: np.ndarray, info: TensorInfo, names: dict[int, str], top: int) -> None:
-    scores = (result.astype(np.float64) - info.zero_point) * (info.scale or 1)
-    for number in np.argsort(-scores, kind="stable")[:top].tolist():
-        print(f"{scores[number]:10.4f}  {printable(names.get(number) or f'class {number}')}")
-
-
-def _save(path: Path, results: list[np.ndarray]) -> None:
-    try:
-        with path.open("wb") as file:
-            np.savez(file, *(x.astype(bytes) if x.dtype.hasobject else x for x in results))
-    except OSError as error:
-        raise OnertError(f"cannot write {str(path)!r}: {error.strerror}") from error
+        skipped = [output, labels, model]
+        paths = [file for path in inputs for file in (files_in(path, skipped) if path.is_dir() else [path])]
+        rows = Rows(loaded, batch, **arguments)
+        with rows.session:
+            return run_folder(rows, Reader(rows.inputs, normalization, sample_rate), classes, paths, output)
+    with Session(loaded, **arguments) as session:
+        reader = Reader(session.inputs, normalization, sample_rate)
+        steps = list(map(session.run, reader.steps(inputs) if inputs else [made_up_inputs(session.inputs)]))
+        outputs = records(session.outputs, steps, classes)
+        report = {"backends": backends_of(session), "random_inputs": not inputs, "outputs": outputs}
+        heading = f"Ran{f' {len(steps)} times' * (len(steps) > 1)} on {ran_on(session)}"
+    if output and output.suffix.lower() == ".npz":
+        with replacing(output) as file:
+            save_arrays(file, values_of(steps))
+    elif output:
+        write_text(output, as_json(report) + "\n")
+    print(as_json(report) if json else heading + "; the inputs were random" * (not inputs))
+    for record in () if json else outputs:
+        print_record(record)

@@ -82,17 +82,6 @@ def declared_ends(model: Model, signature: str | None, edges: Edges) -> tuple[li
     return inputs, input_infos(graph.outputs, output_names, None, descriptions)
 
 
-def declared_shapes(shapes: Sequence[Sequence[int]] | None, inputs: Sequence[Operand]) -> list[Shape]:
-    """Those that the caller asks for, or else the model's."""
-    try:
-        result = [x.shape for x in inputs] if shapes is None else [tuple(map(operator.index, x)) for x in shapes]
-        if len(result) == len(inputs) and all(size >= 0 for shape in result for size in shape):
-            return result
-    except TypeError:
-        pass
-    raise ConfigError(f"input_shapes must hold a list of sizes for each of {len(inputs)} inputs, not {shapes!r}")
-
-
 def _depth(value: Any) -> int | None:
     """Of nested lists of Python's numbers or strings."""
     depth = 0

@@ -11,6 +11,7 @@ import numpy as np
 from onert_py.errors import OnertError
 from onert_py.formats.table import INT8, UINT8, UINT32, Table
 from onert_py.ir.graph import Model
+from onert_py.ir.operand import Operand
 
 _NORMALIZATION, _AUDIO = 1, 4  # tags of the unions of process units and of contents
 _AXIS_LABELS, _VALUE_LABELS = 2, 3  # types of associated files
@@ -34,12 +35,27 @@ class Description(NamedTuple):
 def describe(model: Model) -> dict[str, Description]:
     """By tensor name. Damaged metadata counts as none, since the model runs without it."""
     graph, data = model.graphs[0], model.metadata.get("TFLITE_METADATA", b"")
+    found = {}
     if data[4:8] == b"M001":
         with contextlib.suppress(struct.error, ValueError, IndexError):
             main = Table(data).tables(3)[0]
             pairs = [*zip(graph.inputs, main.tables(2)), *zip(graph.outputs, main.tables(3))]
-            return {operand.name: _description(table) for operand, table in pairs}
-    return {}
+            found = {operand.name: _description(table) for operand, table in pairs}
+    for x in graph.inputs:
+        if x.scale > 0 and x.dtype.itemsize == 1:
+            described = found.get(x.name, Description())
+            found[x.name] = described._replace(normalization=_for_bytes(x, described.normalization))
+    return found
+
+
+def _for_bytes(x: Operand, stated: Normalization | None) -> Normalization:
+    """An 8-bit input spreads the pixels over its range, unless the metadata differs from that by more than rounding."""
+    spread = Normalization((float(x.zero_point - np.iinfo(x.dtype).min),), (1 / x.scale,))
+    if stated is None:
+        return spread
+    darkest_and_brightest = np.array([[0], [255]])
+    own, usual = ((darkest_and_brightest - mean) / std for mean, std in (stated, spread))
+    return spread if np.abs(own - usual).max() <= 1.5 * x.scale else stated
 
 
 def _description(tensor: Table) -> Description:
@@ -47,7 +63,7 @@ def _description(tensor: Table) -> Description:
     for unit in tensor.tables(4):
         if unit.scalar(0, UINT8) == _NORMALIZATION and (options := unit.table(1)):
             mean, std = (tuple(options.array(slot, np.float32).tolist()) for slot in (0, 1))
-            if mean and std and all(std) and np.isfinite([*mean, *std]).all():
+            if len({1, len(mean), len(std)}) < 3 and mean and std and all(std) and np.isfinite([*mean, *std]).all():
                 found = found._replace(normalization=Normalization(mean, std))
     content = tensor.table(3)
     if content and content.scalar(0, UINT8) == _AUDIO and (audio := content.table(1)):
@@ -61,9 +77,9 @@ def _description(tensor: Table) -> Description:
 def attached_lines(data: bytes, name: str) -> list[str]:
     """A text file in the zip at the end of a model's bytes. No lines if it is missing or damaged."""
     from onert_py.formats.package import Zip
-    from onert_py.formats.text import decode
+    from onert_py.formats.text import lines_of
 
     try:
-        return [line.strip() for line in decode(Zip(data).read(name, _LARGEST_LABELS)).rstrip().splitlines()]
+        return lines_of(Zip(data).read(name, _LARGEST_LABELS))
     except OnertError:
         return []

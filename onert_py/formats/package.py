@@ -26,7 +26,7 @@ MOST_MODELS = 256
 # A zip may unpack to this many times its size, or to this many bytes. Weights hardly compress.
 MOST_EXPANSION, ALWAYS_UNPACKED = 100, 256 << 20
 # A package chooses how it runs, but never which files are written.
-_SETTINGS = ("BACKENDS", "EXECUTOR", "NUM_THREADS", "FP16_ENABLE", "USE_SCHEDULER", "CPU_MEMORY_PLANNER")
+SETTINGS = ("BACKENDS", "EXECUTOR", "NUM_THREADS", "FP16_ENABLE", "USE_SCHEDULER", "CPU_MEMORY_PLANNER")
 _ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, ValueError, OverflowError)
 _log = logging.getLogger("onert_py")
 
@@ -68,7 +68,7 @@ class Files:
 class Copies(Files):
     def __init__(self, contents: dict[str, bytes]) -> None:
         super().__init__()
-        self.seen = contents
+        self.seen = dict(contents)
 
     def size(self, name: str) -> None:
         return None
@@ -164,13 +164,17 @@ def _connections(manifest: dict[str, Any]) -> list[tuple[str, str]]:
     return [(entry["from"], target) for entry in entries for target in _strings(entry, "to")]
 
 
+def is_setting(key: str) -> bool:
+    return key in SETTINGS or key.startswith("OP_BACKEND_")
+
+
 def read_config(data: bytes) -> dict[str, str]:
     config = {}
     for number, line in enumerate(decode(data).splitlines(), 1):
         key, equals, value = (part.strip() for part in line.partition("#")[0].partition("="))
         if key and not equals:
             raise ModelError(f"line {number} of the config file is not of the form KEY=VALUE: {key[:80]!r}")
-        if key in _SETTINGS or key.startswith("OP_BACKEND_"):
+        if is_setting(key):
             config[key] = value.strip("\"'").strip()
         elif key:
             _log.warning("ignoring %r in the package's config file", key[:80])

@@ -6,3 +6,7 @@ import json
 def decode(data: bytes) -> str:
     """UTF-8, -16 or -32, with or without a byte order mark."""
     return data.decode(json.detect_encoding(data), errors="replace")
+
+
+def lines_of(data: bytes) -> list[str]:
+    return [line.strip() for line in decode(data).rstrip().splitlines()]

@@ -1,0 +1,1 @@
+"""The interfaces of onert and LiteRT, as thin layers over `Session`."""

@@ -1,0 +1,1 @@
+"""The paths under which onert's programs import the classes of its native module."""

@@ -1,0 +1,1 @@
+from onert_py.compat.onert.errors import *  # noqa: F403
