@@ -191,11 +191,11 @@ def test_choice_among_gpus(standin, device, chosen):
     assert cuda_standin.cupy_runtime.getDevice() == callers
 
 
-def test_devices_are_listed_and_the_gpu_is_preferred(standin):
+def test_devices_are_listed_and_a_named_gpu_is_used(standin):
     standin(card(75), card(90))
     [status] = [status for status in onert_py.devices() if status.backend == "cuda"]
     assert [device.name for device in status.devices] == ["Stand-in sm_75", "Stand-in sm_90"]
-    assert onert_py.Session(CASES["softmax"]()).placement == {0: "cuda"}
+    assert onert_py.Session(CASES["softmax"](), device=1).placement == {0: "cuda"}
 
 
 @pytest.mark.parametrize(

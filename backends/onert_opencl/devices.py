@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import os
 import sys
 
 import pyopencl as cl
+
+from onert_py.locks import once
 
 NVIDIA_LIBRARY = "libnvidia-opencl.so.1"
 
@@ -49,7 +50,7 @@ def preference(device: cl.Device) -> tuple[bool, bool, int]:
     return is_gpu(device), not shares_host_memory(device), device.max_compute_units
 
 
-@functools.cache
+@once
 def with_cores(device: cl.Device, cores: int) -> cl.Device:
     """That many of a CPU's cores as a device, or all of them if the driver cannot divide it."""
     equally = cl.device_partition_property.EQUALLY

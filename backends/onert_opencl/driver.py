@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import warnings
 
 import pyopencl as cl
@@ -10,6 +9,7 @@ import pyopencl as cl
 from kernels_cl.devices import refuse_fork
 from onert_opencl.devices import nvidia_arch
 from onert_py.errors import BackendError
+from onert_py.locks import once
 
 
 class _DriverErrors:
@@ -26,7 +26,7 @@ class _DriverErrors:
 driver_errors = _DriverErrors()
 
 
-@functools.cache
+@once
 def driver_context(device: cl.Device) -> cl.Context:
     return cl.Context([device])
 
