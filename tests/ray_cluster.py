@@ -1,4 +1,4 @@
-"""Runs a predictor on a cluster of its own, on loopback, and kills a worker midway. Its argument is a scratch folder."""
+"""Runs a predictor on a loopback cluster of its own, and kills a worker midway. Its argument is a scratch folder."""
 
 import os
 import signal

@@ -109,7 +109,7 @@ def test_other_input_shapes(backend):
     assert Session(model, backends=backend).run(x)[0].tolist() == x.tolist()
     assert Session(model, backends=backend, check_shapes=False).run(x)[0].tolist() == [[4, 6]]
     assert Session(model, backends=backend, input_shapes=[(2, 2)]).run(x)[0].tolist() == [[4, 6]]
-    for shapes in ([2, 2], [(2, -1)], [(2, 2), (2, 2)]):
+    for shapes in ([2, 2], [(2, -2)], [(2, 2), (2, 2)]):
         with pytest.raises(ConfigError, match="input_shapes"):
             Session(model, input_shapes=shapes)
 
