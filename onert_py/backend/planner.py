@@ -6,6 +6,8 @@ An arena belongs to one run of one partition, whose kernels run in order. So a p
 from __future__ import annotations
 
 import itertools
+from array import array
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from typing import NamedTuple, TypeVar
 
@@ -13,6 +15,8 @@ import numpy as np
 
 Key = TypeVar("Key", bound=Hashable)
 DEFAULT_PLANNER = "WIC"
+_PERIOD = 1024  # steps
+_CLOSE_ENOUGH, _MOST_TRIES, _MOST_PLACINGS = 1.03, 32, 4000
 
 
 class Lifetime(NamedTuple):
@@ -33,16 +37,20 @@ def peak_bytes(lifetimes: Iterable[Lifetime]) -> int:
 
 def _lowest_gaps(lives: list[Lifetime], order: list[int]) -> list[int]:
     """Each tensor in turn takes the lowest offset that is free during its life."""
-    nbytes, firsts, lasts = np.array([lives[k] for k in order], np.int64).reshape(-1, 3).T.copy()
-    starts, stops = np.zeros_like(nbytes), np.zeros_like(nbytes)
-    for k, length in enumerate(nbytes.tolist()):
-        alive = np.flatnonzero((firsts[:k] <= lasts[k]) & (lasts[:k] >= firsts[k]))
+    nbytes, firsts, lasts = np.array(lives, np.int64).reshape(-1, 3).T.copy()
+    starts = np.zeros_like(nbytes)
+    placed: dict[int, array[int]] = defaultdict(lambda: array("q"))  # by period, so that only neighbours are compared
+    for k in order:
+        length, first, last = lives[k]
+        periods = [placed[period] for period in range(first // _PERIOD, last // _PERIOD + 1)]
+        near = np.concatenate(periods)
+        alive = near[(firsts[near] <= last) & (lasts[near] >= first)]
         # With both ends sorted, a gap lies wherever all that started earlier has stopped before the next starts.
-        gaps = np.concatenate([[0], np.sort(stops[alive])])
-        fits = np.append(np.sort(starts[alive]) - gaps[:-1] >= length, True)
-        starts[k] = gaps[fits.argmax()]
-        stops[k] = starts[k] + length
-    return starts[np.argsort(order)].tolist()
+        gaps = np.concatenate([[0], np.sort(starts[alive] + nbytes[alive])])
+        starts[k] = gaps[np.append(np.sort(starts[alive]) - gaps[:-1] >= length, True).argmax()]
+        for period in periods:
+            period.append(k)
+    return starts.tolist()
 
 
 def _size(lives: list[Lifetime], offsets: list[int]) -> int:
@@ -58,7 +66,13 @@ def _first_fit(lives: list[Lifetime]) -> list[int]:
 
 
 def _largest_first(lives: list[Lifetime]) -> list[int]:
-    return _lowest_gaps(lives, sorted(range(len(lives)), key=lambda k: -lives[k].nbytes))
+    """While the arena is well above the peak, it tries again with the tensor that ended highest placed first."""
+    order, enough = sorted(range(len(lives)), key=lambda k: -lives[k].nbytes), peak_bytes(lives) * _CLOSE_ENOUGH
+    plans = [_lowest_gaps(lives, order)]
+    while _size(lives, plans[-1]) > enough and len(plans) < min(_MOST_TRIES, _MOST_PLACINGS // len(lives)):
+        order.insert(0, order.pop(order.index(max(order, key=lambda k: plans[-1][k] + lives[k].nbytes))))
+        plans.append(_lowest_gaps(lives, order))
+    return min(plans, key=lambda offsets: _size(lives, offsets))
 
 
 PLANNERS: dict[str, Callable[[list[Lifetime]], list[int]]] = {

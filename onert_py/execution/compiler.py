@@ -22,6 +22,7 @@ from onert_py.ops.external import External
 from onert_py.scheduling.automatic import Scheduler
 from onert_py.scheduling.partitions import derive_key, partition
 
+Dump = Callable[[Graph, dict[Operation, Backend]], None]  # sees each graph once it is placed
 _log = logging.getLogger("onert_py")
 
 
@@ -43,7 +44,7 @@ class Compiler:
 
     scheduler: Scheduler
     origins: dict[int, Op]  # the file's operators, by index
-    dump: Callable[[Graph, dict[Operation, Backend]], None] | None = None
+    dump: Dump | None = None
     placement: dict[int, str] = field(default_factory=dict)
 
     def compile(self, graph: Graph, key: str, provisional: bool) -> Executor:

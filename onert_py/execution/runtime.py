@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from onert_py.execution.compiler import Compiler
+from onert_py.execution.compiler import Compiler, Dump
 from onert_py.execution.runner import Runner
 from onert_py.execution.state import State
 from onert_py.formats import Source, read_source
@@ -35,7 +35,8 @@ class Runtime:
     ) -> None:
         self.loaded = read_source(source)
         self.model, self.edges = self.loaded.model, edges or Edges()
-        self.trace = self.dump = None
+        self.trace = None
+        self.dump: Dump | None = None
         if settings.trace_paths:
             from onert_py.execution.tracing import trace_files
 
