@@ -59,7 +59,7 @@ class JitConfig(Config):
             kernel=5e-8,
             float_rate=floats,
             integer_rate=floats * (4 if self.target.byte_dot else 1.5),
-            memory_rate=50e9,
+            memory_rate=100e9,
             parallel=min(self._threads(), usable_cores()) ** 0.75,
             fuses=True,
         )

@@ -19,6 +19,7 @@ from onert_py.execution.loops import LoopBackend
 from onert_py.ir.graph import Graph, Operation
 from onert_py.locks import new_lock
 from onert_py.scheduling.costs import estimate
+from onert_py.scheduling.work import work_of
 
 if TYPE_CHECKING:
     from onert_py.execution.compiler import Compiler
@@ -60,7 +61,9 @@ def _shares(
     speed, made = backend.config.speed(), {x for operation in graph.operations for x in operation.outputs}
     weights, by_index = {}, defaultdict(list)
     for x in graph.operations:
-        weights[x] = estimate(x, speed, backend.config.supports_sub_tensors, not made.isdisjoint(x.inputs))[0] + 1e-12
+        weights[x] = (
+            estimate(work_of(x), speed, backend.config.supports_sub_tensors, not made.isdisjoint(x.inputs))[0] + 1e-12
+        )
         by_index[x.index].append(x)
     totals = {index: sum(map(weights.__getitem__, members)) for index, members in by_index.items()}
     of_index: dict[int, float] = defaultdict(float)

@@ -10,7 +10,7 @@ from onert_py.ir.graph import Graph, Operation
 from onert_py.ir.operand import Operand
 from onert_py.scheduling.problem import Edge, Problem
 from onert_py.scheduling.profiles import signature
-from onert_py.scheduling.work import work_of
+from onert_py.scheduling.work import Work, work_of
 
 if TYPE_CHECKING:
     from onert_py.scheduling.automatic import Contender
@@ -19,11 +19,10 @@ if TYPE_CHECKING:
 _LOOP_SECONDS = 1e-4  # only a run tells how many trips a loop makes
 
 
-def estimate(operation: Operation, speed: Speed, has_sub_tensors: bool, has_producer: bool) -> tuple[float, float]:
-    """Its seconds beside its producer, and the further seconds without it."""
-    work = work_of(operation, has_sub_tensors)
+def estimate(work: Work, speed: Speed, has_sub_tensors: bool, has_producer: bool) -> tuple[float, float]:
+    """An operation's seconds beside its producer, and the further seconds without it."""
     alone = work.seconds(speed, is_fused=False)
-    if not (speed.fuses and has_producer and work.fused_nbytes is not None):
+    if not (speed.fuses and has_producer and work.fused_nbytes is not None and (has_sub_tensors or not work.has_parts)):
         return alone, 0
     fused = work.seconds(speed, is_fused=True)
     return fused, max(alone - fused, 0)
@@ -44,13 +43,15 @@ def problem_of(
         if exec_times and (rate := exec_times.transfer_rate(id)):
             speeds[id] = speeds[id]._replace(transfer_rate=rate)
 
-    def seconds(operation: Operation, id: str) -> tuple[float, float]:
+    def seconds(operation: Operation, work: Work, has_producer: bool, id: str) -> tuple[float, float]:
         if id not in contenders:
             speeds[id] = Speed()
             return _LOOP_SECONDS, 0
-        contender, has_producer = contenders[id], any(x in makers for x in operation.inputs)
-        estimated, unfused = estimate(operation, speeds[id], contender.has_sub_tensors, has_producer)
+        contender = contenders[id]
+        estimated, unfused = estimate(work, speeds[id], contender.has_sub_tensors, has_producer)
         measured = contender.profile.seconds
+        if not (measured or exec_times):
+            return estimated, unfused
         known = (
             exec_times and exec_times.recorded(id, operation),
             measured.get(signature(operation)) if measured else None,
@@ -63,7 +64,8 @@ def problem_of(
         for x in dict.fromkeys(operation.inputs):
             if x in readers:
                 readers[x].append(position)
-        pairs = {id: seconds(operation, id) for id in ids}
+        facts = operation, work_of(operation), any(x in makers for x in operation.inputs)
+        pairs = {id: seconds(*facts, id) for id in ids}
         times.append({id: pair[0] for id, pair in pairs.items()})
         unfused.append({id: pair[1] for id, pair in pairs.items()})
     outputs = set(graph.outputs)

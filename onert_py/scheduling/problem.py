@@ -12,7 +12,7 @@ from onert_py.scheduling.partitions import Groups, group, is_chain, split_for_ov
 STEP = 2e-6  # seconds that the executor spends on each partition after the first
 HANDOFF = 50e-6  # to wake the thread of another backend
 # A backend's start counts as if it were spread over this many runs, so that none is started for a tiny gain.
-RUNS_PER_START = 100_000
+RUNS_PER_START = 50_000
 
 
 class Edge(NamedTuple):

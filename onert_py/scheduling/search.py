@@ -69,6 +69,9 @@ class _Search:
         if not alone:
             return [next(iter(own)) for own in times]
         starts = sorted((self.cost(places), places) for places in alone)
+        least = sum(min(own.values()) for own in times)
+        if not self.problem.overlaps and len(set(starts[0][1])) == 1 and least >= starts[0][0] * (1 - LEAST_GAIN):
+            return starts[0][1]
         # Moving whole partitions makes no new cut, and removes the islands that do not pay.
         plain = min(self.improved(*start, reach=0) for start in starts)
         heft = earliest_finish(self.problem)

@@ -40,6 +40,7 @@ class Work(NamedTuple):
     nbytes: int  # read and written when it has kernels of its own
     fused_nbytes: int | None  # what it adds to the kernel of its producer, if it can join that
     kernels: int = 1
+    has_parts: bool = False  # it joins or splits, which takes no kernel only where there are sub-tensors
 
     def seconds(self, speed: Speed, is_fused: bool) -> float:
         nbytes = self.fused_nbytes if is_fused else self.nbytes
@@ -51,12 +52,12 @@ class Work(NamedTuple):
         return self.kernels * speed.kernel + alone + (busy - alone) / speed.parallel
 
 
-def work_of(operation: Operation, has_sub_tensors: bool = True) -> Work:
+def work_of(operation: Operation) -> Work:
     op, inputs = operation.op, list(filter(None, operation.inputs))
     size, written = sum(x.size for x in operation.outputs), sum(x.nbytes for x in operation.outputs)
     nbytes, is_integer = written + sum(x.nbytes for x in inputs), all(x.dtype.kind != "f" for x in operation.outputs)
-    if isinstance(op, _VIEWS) or (isinstance(op, _PARTS) and has_sub_tensors):
-        return Work(0, False, 0, 2 * written, 0)
+    if isinstance(op, _VIEWS + _PARTS):
+        return Work(0, False, 0, 2 * written, 0, has_parts=isinstance(op, _PARTS))
     if isinstance(op, _ELEMENTWISE):
         reads = sorted(min(x.nbytes, written) if isinstance(op, Indexing) else x.nbytes for x in inputs)
         return Work(0, False, _PER_ELEMENT * size, written + sum(reads), sum(reads[:-1]))
@@ -74,7 +75,7 @@ def work_of(operation: Operation, has_sub_tensors: bool = True) -> Work:
         nbytes += (steps - 1) * sum(w.nbytes for w in weights)
         return Work(products, is_integer, _PER_REDUCED_ELEMENT * size, nbytes, None, _KERNELS_PER_STEP * steps)
     touched = max([size, *(x.size for x in inputs)])
-    return Work(0, False, (_PER_ELEMENT if isinstance(op, _PARTS) else _PER_REDUCED_ELEMENT) * touched, nbytes, None)
+    return Work(0, False, _PER_REDUCED_ELEMENT * touched, nbytes, None)
 
 
 def _products(operation: Operation) -> int:
