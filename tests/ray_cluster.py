@@ -1,15 +1,21 @@
-"""Runs a predictor on a loopback cluster of its own, and kills a worker midway. Its argument is a scratch folder."""
+"""Runs a predictor on a loopback cluster, and kills a worker midway. Then runs the manual's snippet.
+
+Its argument is a scratch folder.
+"""
 
 import os
+import re
 import signal
 import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from onert_py import Session
+from onert_py import Session, save
 from onert_py.ray import Predictor
+from photo_model import photo_classifier
 from small_models import classifier, floats
 
 folder = Path(sys.argv[1])
@@ -27,6 +33,7 @@ class Doomed(Predictor):
     calls = 0
 
     def __call__(self, batch):
+        assert self.session._arguments["threads"] == 1
         result, self.calls = super().__call__(batch), self.calls + 1
         if self.calls == 3 and not (folder / "killed").exists():
             (folder / "killed").write_text(str(os.getpid()))
@@ -38,6 +45,16 @@ def add_images(batch):
     return batch | {"image": floats(400, 5, 5, 2)[batch["id"]]}
 
 
+def run_snippet():
+    page = Path(__file__).parents[1] / "docs/ray.md"
+    Path("photos").mkdir()
+    for number in range(3):
+        Image.new("L", (9, 7), number * 100).save(f"photos/{number}.png")
+    save(photo_classifier(), "model.tflite")
+    exec(re.search(r"```python\n(.*?)```", page.read_text(), re.DOTALL)[1], {})
+
+
+os.chdir(folder)
 with tempfile.TemporaryDirectory() as sockets:  # their paths must be short
     ray.init(
         "local",
@@ -54,5 +71,6 @@ with tempfile.TemporaryDirectory() as sockets:  # their paths must be short
         pool = ray.data.ActorPoolStrategy(size=1)
         rows = rows.map_batches(Doomed, fn_constructor_args=arguments, batch_size=50, compute=pool, num_cpus=1)
         np.savez(folder / "result.npz", **rows.materialize().take_batch(1000))
+        run_snippet()
     finally:
         ray.shutdown()

@@ -48,7 +48,7 @@ def test_columns_are_checked():
 
 
 def test_no_row_is_lost_when_a_worker_is_killed(tmp_path):
-    pytest.importorskip("pyarrow"), pytest.importorskip("ray")
+    parquet, _ = pytest.importorskip("pyarrow.parquet"), pytest.importorskip("ray")
     script = Path(__file__).with_name("ray_cluster.py")
     environment = os.environ | {"PYTHONPATH": str(script.parent)}
     ended = subprocess.run([sys.executable, script, tmp_path], env=environment, capture_output=True, timeout=600)
@@ -58,6 +58,8 @@ def test_no_row_is_lost_when_a_worker_is_killed(tmp_path):
     np.testing.assert_allclose(result["scores"], session.run(floats(400, 5, 5, 2)[result["id"]])[0], atol=1e-4)
     killed = int((tmp_path / "killed").read_text())
     assert killed in result["worker"] and len(set(result["worker"])) > 1
+    table = parquet.read_table(tmp_path / "scores")
+    assert (table.column_names, table.num_rows) == (["path", "scores"], 3)
 
 
 def test_importing_loads_nothing_heavy():
