@@ -8,7 +8,7 @@ import pytest
 
 import onert_py
 from jit_cases import Chain, chain, checked_on_jit, compiled_for, guarded
-from onert_jit import adders, config, kernel_generator, native, schedule, tensor_builder, tiles, winograd
+from onert_jit import adders, config, items, kernel_generator, native, schedule, tensor_builder, tiles, winograd
 from onert_jit.runtime import runtime
 from onert_jit.target import AVX2, AVX512_VBMI, NEON_DOT, PLAIN, TARGETS, choose_target
 from onert_py.selftest import all_cases, batches, on_backend, run_cases
@@ -180,6 +180,33 @@ def test_smaller_weights_share_longer_16_bit_sums(spread, spans):
     weights = np.clip(np.random.default_rng(0).normal(0, spread, (32, 1, 256)), -127, 127).astype(np.int8)
     found = tiles.pairs.best_span(tiles.pairs.Tensor(weights.shape, weights.dtype), weights, 0, 8)
     assert (found and found[0]) in spans
+
+
+@EVERY_TARGET
+@pytest.mark.parametrize(("rows", "block"), [(1, 32), (5, 128)])
+def test_blockwise_4_bit_weights(target, rows, block, use):
+    use(target)
+    rng, builder = np.random.default_rng(block), onert_py.ModelBuilder()
+    weights = builder.constant(rng.integers(-8, 8, (171, 384), np.int8), 1, 0)
+    scales = rng.uniform(0.1, 1, weights.size // block).astype(np.float32)
+    weights.quantization = replace(
+        weights.quantization, scales=scales, zero_points=np.zeros(len(scales), int), block=block
+    )
+    y = builder.add("FULLY_CONNECTED", [builder.input("x", (rows, 384), "float32"), weights])
+    checked_on_jit(builder.build([y]), rng.standard_normal((rows, 384), np.float32))
+
+
+@pytest.mark.parametrize(("count", "threads"), [(4, 1), (4, 2), (3, 2), (17, 2)])
+@pytest.mark.parametrize("mixes_items", [False, True])
+def test_a_large_batch_runs_in_parts_unless_its_items_mix(count, threads, mixes_items, use):
+    use(HOST, level2_bytes=1 << 14)
+    layers = Chain(count, "float32")
+    builder, x = layers.builder, layers.builder.input("x", (count, 12, 12, 16), "float32")
+    y = builder.add("RESHAPE", [layers.bottleneck(x), [count, -1]])
+    y = builder.add("ADD", [y, layers.random(y.shape if mixes_items else y.shape[1:])])
+    model = builder.build([y])
+    assert items.in_parts(model.graphs[0], replace(HOST, level2_bytes=1 << 14))[1] == (1 if mixes_items else count)
+    checked_on_jit(model, layers.random(x.shape), threads)
 
 
 @EVERY_TARGET

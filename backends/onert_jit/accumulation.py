@@ -63,7 +63,7 @@ class Accumulation:
                     if span == 1:
                         sums[v] = writer.dot(self.dot, xs[0], weights[0], sums[v])
                     else:
-                        sums[v] = self._widened(
+                        sums[v] = writer.widened(
                             functools.reduce(writer.add, map(writer.pair_products, xs, weights)), sums[v]
                         )
 
@@ -83,7 +83,7 @@ class Accumulation:
             step(first + 2 * turn + 1)
         if count % 2:
             step(first + count - 1)
-        self.sums[:] = map(self._widened, parts, self.sums)
+        self.sums[:] = map(writer.widened, parts, self.sums)
 
     def add_extra_steps(self, first_vector: Index) -> None:
         """What was cut off the weights; see pairs.py."""
@@ -104,11 +104,8 @@ class Accumulation:
                 for p, pixel in enumerate(self.starts):
                     window = writer.load(writer.offset(pixel, offset), "i8", WINDOW)
                     window = writer.shuffle(window, [lane % WINDOW for lane in range(4 * lanes)])
-                    own[p] = self._widened(writer.pair_products(writer.picked(window, order), weights), own[p])
+                    own[p] = writer.widened(writer.pair_products(writer.picked(window, order), weights), own[p])
             self.sums[v :: self.across] = own
-
-    def _widened(self, part: Value, total: Value) -> Value:
-        return self.writer.dot(self.plan.target.word_dot, part, literal(1, "i16", part.lanes), total)
 
     def _columns(self, step: Index) -> list[Value]:
         """The weights of one step."""

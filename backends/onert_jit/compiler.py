@@ -23,8 +23,10 @@ from onert_jit.executable import (
     Executable,
     StageInfo,
 )
+from onert_jit.items import in_parts, repeated
 from onert_jit.layout import with_layouts
 from onert_jit.loops import generate_loops
+from onert_jit.nibbles import with_nibble_products
 from onert_jit.pruning import pruned
 from onert_jit.quantized import with_linear_forms
 from onert_jit.reordering import reordered
@@ -62,7 +64,7 @@ def _generated(kernel: Kernel, target: Target, faults: list[str]) -> Iterator[St
 
 
 def lowered(graph: Graph, target: Target) -> Program:
-    return lower(reordered(pruned(graph, min(target.lanes, 8))), POLICY)
+    return lower(with_nibble_products(reordered(pruned(graph, min(target.lanes, 8))), target), POLICY)
 
 
 def generate_steps(program: Program, target: Target) -> Iterator[Step]:
@@ -174,9 +176,14 @@ class _Table:
         rounds_down = next((step.rounds_down for step, _, _ in calls if isinstance(step, Step)), False)
         for function, numbers, tensors in calls:
             if isinstance(function, Step):  # the runtime's own functions run in whatever mode is set
-                function, rounds_down = function.code, function.rounds_down
+                rounds_down = function.rounds_down
             self.function_words.append(len(words))
-            words += [self._functions[function], TENSORS + len(tensors), rounds_down, *numbers]
+            words += [
+                self._functions[function.code if isinstance(function, Step) else function],
+                TENSORS + len(tensors),
+                rounds_down,
+                *numbers,
+            ]
             for tensor, offset in tensors:
                 base, first = self._memory.places[tensor]
                 words.append((first + offset) << BASE_BITS | base)
@@ -200,11 +207,18 @@ def _info(stage: Stage, words: slice) -> StageInfo:
 def compile_graph(
     graph: Graph, target: Target, threads: int, triple: str, planner: str = DEFAULT_PLANNER
 ) -> Executable:
+    graph, parts = in_parts(graph, target)
+    # Threads that take whole parts of a batch hardly meet, but some would idle at the end of a short one.
+    side_by_side = threads if parts % threads == 0 or parts > 8 * threads else 1
     program = lowered(graph, target)
     with ThreadPoolExecutor(1) as worker:
         code = _Code(worker, target, triple)
-        stages = schedule(list(map(code.add, generate_steps(program, target))), program.outputs, threads, target)
+        steps = list(map(code.add, generate_steps(program, target)))
+        stages = schedule(steps, program.outputs, threads // side_by_side, target)
         memory = _Memory(program, stages, planner)
+        if parts > 1:
+            arenas = {tensor: memory.arena_bytes for tensor, (base, _) in memory.places.items() if base == ARENA}
+            stages = repeated(stages, parts, side_by_side, [*program.inputs, *program.outputs], arenas)
         table, objects = _Table(stages, memory, code.numbers), code.objects()
     return Executable(
         code=objects,
@@ -214,6 +228,6 @@ def compile_graph(
         stages=list(map(_info, stages, table.spans)),
         constants=memory.constants,
         constant_bytes=memory.constant_bytes,
-        arena_bytes=memory.arena_bytes,
+        arena_bytes=memory.arena_bytes * side_by_side,
         faults=program.faults,
     )

@@ -71,6 +71,23 @@ class Instructions(Builder):
         products = self.binary("mul", self.resize(x, "i16", signed=False), self.resize(weights, "i16"))
         return self.intrinsic("sadd.sat", *(self.shuffle(products, range(k, x.lanes, 2)) for k in (0, 1)))
 
+    def nibble_dot(self, *operands: Value) -> Value:
+        """For int32 lanes, however many: four bytes below 16 times four signed ones, plus a total."""
+        operands, lanes, parts = tuple(self.alike(*operands)), self.target.lanes, []
+        count = operands[0].lanes
+        for first in range(0, count, lanes):
+            x, weights, total = (self.shuffle(v, [min(first + k, count - 1) for k in range(lanes)]) for v in operands)
+            x, weights = (self.convert("bitcast", value, "i8", 4 * lanes) for value in (x, weights))
+            if self.target.byte_dot:
+                parts.append(self.dot(self.target.byte_dot, x, weights, total))
+            else:
+                parts.append(self.widened(self.pair_products(x, weights), total))
+        return self.shuffle(self.joined(parts), range(count))
+
+    def widened(self, part: Value, total: Value) -> Value:
+        """`total` plus the pairs of 16-bit lanes."""
+        return self.dot(self.target.word_dot, part, literal(1, "i16", part.lanes), total)
+
     def picked(self, table: Value, order: Value) -> Value:
         """Byte k is byte order[k] of its own 16 bytes of `table`."""
         if not self.target.is_emulated:

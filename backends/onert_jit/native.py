@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -12,8 +12,12 @@ import llvmlite
 import llvmlite.binding as llvm
 
 from onert_jit.target import Target
+from onert_py.locks import once
 
 _serials = itertools.count()
+# A child that is forked while another thread is in LLVM would find llvmlite's lock taken for good.
+_lock = llvm.ffi.lib._lock
+os.register_at_fork(before=_lock.__enter__, after_in_parent=_lock.__exit__, after_in_child=_lock.__exit__)
 
 
 def compiler_version() -> str:
@@ -36,7 +40,7 @@ def host_processor() -> tuple[str, set[str]]:
     return llvm.get_host_cpu_name(), features
 
 
-@functools.cache
+@once
 def _machine(triple: str) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
@@ -63,7 +67,7 @@ def compile_module(text: str, triple: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-@functools.cache
+@once
 def _linker() -> Any:
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()

@@ -125,6 +125,8 @@ class Renderer:
             case "rounded":  # to an int32, in the current rounding mode
                 names = (suffix_of(each, args[0].lanes) for each in (kind, "float"))
                 return writer.call(f"llvm.lrint.{'.'.join(names)}", kind, args[0].lanes, args[0])
+            case "nibble_dot":
+                return writer.nibble_dot(*args)
             case "bitcast":
                 return writer.convert("bitcast", args[0], kind)
         return self._arithmetic(expr.op, *args)

@@ -6,7 +6,6 @@ Nothing is copied from trip to trip: the context's array pointers trade places, 
 from __future__ import annotations
 
 import ctypes
-import functools
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +19,7 @@ from onert_jit.tensor_builder import JitContext
 from onert_py.backend import deadline
 from onert_py.backend.contract import Repetition
 from onert_py.cache import cached, source_digest
+from onert_py.locks import once
 
 # A loop that may never end comes back about this often, so that Python can act on Ctrl-C and timeouts.
 _SECONDS_AT_ONCE = 0.02
@@ -78,7 +78,7 @@ fail:
 """
 
 
-@functools.cache
+@once
 def _native() -> tuple[Callable[..., int], object]:
     """The function, and the library that must outlive it."""
     triple = native.host_triple()

@@ -8,12 +8,12 @@ so a result never waits for a thread that is asleep, short of a core, or busy wi
 from __future__ import annotations
 
 import ctypes
-import functools
 import mmap
 import os
 
 from onert_jit import entry, executable, native
 from onert_py.cache import cached, source_digest
+from onert_py.locks import once
 
 MOST_THREADS = 256
 SPINS = 6000  # pauses before a thread sleeps: a few hundred microseconds
@@ -418,6 +418,6 @@ class Runtime:
         ctypes.pythonapi.Py_IncRef(ctypes.py_object(self))
 
 
-@functools.cache
+@once
 def runtime() -> Runtime:
     return Runtime()

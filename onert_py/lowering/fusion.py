@@ -38,6 +38,8 @@ _COSTS = {
 }
 STORING_COST = 8
 LARGEST_EXPRESSION = 160  # nodes; bounds compile time and register use
+DEEPEST_EXPRESSION = 120  # rewriters and printers recurse, at up to four Python frames a level
+_LEVELS = dict.fromkeys(["requantize", "quantized_add"], 12)  # once expanded
 LONGEST_ROW = 8192  # a longer one is worth spreading over the device in a kernel of its own
 
 
@@ -57,6 +59,13 @@ class FusionPolicy:
 
 def cost(value: Expr) -> int:
     return sum(_COSTS.get(expr.op, 1) for expr in walk(value))
+
+
+def _depth(kernel: Kernel) -> int:
+    depths: dict[Expr, int] = {}
+    for expr in walk(*kernel.roots):
+        depths[expr] = _LEVELS.get(expr.op, 1) + max((depths[x] for x in expr.operands), default=0)
+    return max(depths.values())
 
 
 def _loads(value: Expr, tensor: Tensor) -> list[Expr]:
@@ -183,6 +192,8 @@ class _Fusion:
             else:
                 merged = elementwise_kernel(merged.axes, merged.value, merged.out, merged.operations)
             if len(merged.nodes) > max(LARGEST_EXPRESSION, len(reader.nodes)):
+                return None
+            if (depth := _depth(merged)) > DEEPEST_EXPRESSION and depth > _depth(reader):
                 return None
             fused[slot] = merged
         return fused
