@@ -102,13 +102,14 @@ class EntryPoint:
         """The device of each backend in `placement`."""
         return {id: self._scheduler.backend(id).config.device for id in dict.fromkeys(self.placement.values())}
 
-    def run(self, inputs: Any = (), *, on_device: bool = False, timeout: float | None = None) -> Any:
+    def run(self, inputs: Any = (), on_device: bool = False, timeout: float | None = None) -> Any:
         """Takes an array, or a list in input order, and gives a list of outputs. A dict gives a dict.
 
         With `on_device`, outputs that a GPU backend computed stay on its device. A loop that is still running after
         `timeout` seconds is stopped.
         """
         # The smallest models run in a microsecond or two, so the usual calls take the shortest way.
+        # Even keyword-only arguments would make each call slower.
         if on_device or timeout is not None:
             pass
         elif type(inputs) is _ARRAY:

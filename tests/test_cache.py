@@ -145,6 +145,8 @@ def test_a_warm_start_imports_only_what_it_uses(tmp_path):
         "onert_jit.compiler",
         "onert_py.scheduling.search",
         "concurrent.futures",
+        "kernels_cl",
+        "onert_cpu",
         "cupy",
         "pyopencl",
         "typer",

@@ -13,7 +13,7 @@ from onert_py.execution import measuring
 from onert_py.formats import read_source
 from onert_py.passes.specialize import specialize
 from onert_py.scheduling.automatic import Scheduler
-from onert_py.scheduling.profiles import ExecTimes
+from onert_py.scheduling.exec_times import ExecTimes
 from onert_py.scheduling.settings import read_settings
 from simulated import GPU, Plugin
 from small_models import floats, three_steps, traced

@@ -14,11 +14,12 @@ from onert_py.backend.discovery import Backend, load_backend
 from onert_py.ir.graph import Graph, Operation
 from onert_py.ops import Op
 from onert_py.ops.control import Loop
-from onert_py.scheduling.manual import CPU_BACKENDS, ManualScheduler, gpu_nodes
+from onert_py.scheduling.manual import CPU_BACKENDS, GPU_BACKENDS, ManualScheduler, gpu_nodes
 from onert_py.scheduling.partitions import Groups, group, producers_of
-from onert_py.scheduling.profiles import ExecTimes, Profile, add_to_profile, load_profile
+from onert_py.scheduling.profiles import Profile, add_to_profile, load_profile
 
 if TYPE_CHECKING:
+    from onert_py.scheduling.exec_times import ExecTimes
     from onert_py.scheduling.problem import Problem
 
 _log = logging.getLogger("onert_py")
@@ -34,9 +35,29 @@ class Scheduler(ManualScheduler):
     def place(
         self, graph: Graph, key: str, origins: Mapping[int, Op], preferred: Backend | None = None
     ) -> dict[Operation, Backend]:
-        operations = graph.operations
         if preferred or not self.goes_by_cost():
             return super().place(graph, key, origins, preferred)
+        settings, gpu = self.settings, self.possible()[0]
+        if settings.backends or settings.pins or settings.exec_time_path or gpu not in GPU_BACKENDS:
+            return self._by_cost(graph, key, origins)
+        # What stays on the CPU beside the best possible GPU is kept whole, so that a warm start imports no contender.
+        verdict = "stays on the CPU", key, settings.executor, self._memory_key(gpu)
+        ids, facts = cache.lookup(verdict) or ((), None)
+        if facts and all(map(self.usable, facts)) and facts == self._facts(facts):
+            return {x: self.backend(id) for x, id in zip(graph.operations, ids) if id}
+        placed = self._by_cost(graph, key, origins)
+        if gpu not in self.loaded and not self._skipped and not cache.lookup(self._memory_key(gpu)):
+            ids = [placed[x].id if x in placed else None for x in graph.operations]
+            cache.store(verdict, (ids, self._facts(filter(None, ids))))
+        return placed
+
+    def _facts(self, ids: Iterable[str]) -> dict[str, tuple]:
+        """All that a placement takes from these backends, in short."""
+        return {id: (speed, flag, profile.stamp) for id, (speed, flag, profile) in self.contenders(ids).items()}
+
+    def _by_cost(self, graph: Graph, key: str, origins: Mapping[int, Op]) -> dict[Operation, Backend]:
+        """Each round assumes the best of the backends that are not yet asked, and asks one that the result uses."""
+        operations = graph.operations
         pinned, refused_pins = self.pinned(graph, key, origins)
         free = [k for k, x in enumerate(operations) if x not in pinned and not isinstance(x.op, Loop)]
         refused: dict[str, frozenset[int]] = {}  # by the backends that have been asked
@@ -51,14 +72,12 @@ class Scheduler(ManualScheduler):
                 choices[k] = [id for id in ids if id not in last_resort and k not in refused.get(id, ())] or last_resort
             if not all(choices):
                 break
-            contenders = self.contenders([*ids, *(backend.id for backend in pinned.values())])
-            exec_times = self.exec_times()
-            known = {id: (speed, flag, profile.stamp) for id, (speed, flag, profile) in contenders.items()}
+            known, exec_times = self._facts([*ids, *(backend.id for backend in pinned.values())]), self.exec_times()
             if facts != (facts := (key, choices, known, exec_times and exec_times.records, self.settings.executor)):
                 places = cache.cached(("placement", facts), functools.partial(self._search, graph, choices))
             unasked = next((id for id in ids if id not in refused and id in places), None)
             if unasked is None:
-                return {x: self.backend(id) for x, id in zip(operations, places) if id in contenders}
+                return {x: self.backend(id) for x, id in zip(operations, places) if id in known}
             if backend := self.usable(unasked):
                 reasons = self.refusals(backend, graph, free, key)
                 refused[unasked] = frozenset(k for k, reason in zip(free, reasons) if reason)
@@ -101,7 +120,11 @@ class Scheduler(ManualScheduler):
         return places
 
     def exec_times(self) -> ExecTimes | None:
-        return ExecTimes(self.settings.exec_time_path) if self.settings.exec_time_path else None
+        if not self.settings.exec_time_path:
+            return None
+        from onert_py.scheduling.exec_times import ExecTimes
+
+        return ExecTimes(self.settings.exec_time_path)
 
     def contenders(self, ids: Iterable[str]) -> dict[str, Contender]:
         return {id: self._contender(id) for id in dict.fromkeys(ids)}

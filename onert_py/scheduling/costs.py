@@ -14,7 +14,7 @@ from onert_py.scheduling.work import Work, work_of
 
 if TYPE_CHECKING:
     from onert_py.scheduling.automatic import Contender
-    from onert_py.scheduling.profiles import ExecTimes
+    from onert_py.scheduling.exec_times import ExecTimes
 
 _LOOP_SECONDS = 1e-4  # only a run tells how many trips a loop makes
 
