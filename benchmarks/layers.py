@@ -1,6 +1,6 @@
 """Times what the onert and LiteRT layers add to `Session.run`, on one thread. The target is 5 us.
 
-python benchmarks/layers.py              the speed set
+python benchmarks/layers.py              small models, since a large one's noise would hide the difference
 python benchmarks/layers.py a.tflite
 """
 
@@ -13,6 +13,8 @@ from cpu_speed import MODELS
 from onert_py.cli.files import made_up_inputs
 from onert_py.compat import litert, onert
 from timing import time_in_turns
+
+SMALL = ["mlperf_tiny_ad01_int8", "mww_okay_nabu_v2", "dtln_1_f32", "mobilenet_v1_0.25_128_uint8", "visqol_lattice"]
 
 
 def calls_of(path):
@@ -40,7 +42,7 @@ def calls_of(path):
 
 def main():
     os.environ["NUM_THREADS"] = "1"
-    paths = list(map(Path, sys.argv[1:])) or [MODELS / name for name in (MODELS / "speed.txt").read_text().split()]
+    paths = list(map(Path, sys.argv[1:])) or [MODELS / f"{name}.tflite" for name in SMALL]
     print(
         "| Model | Session.run, us | onert infer | onert run | LiteRT invoke | with set and get |\n" + "|---" * 6 + "|"
     )

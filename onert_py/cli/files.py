@@ -56,10 +56,6 @@ class Reader:
         return [_read_image(value, info, self.normalization or usual)]
 
 
-def read_inputs(paths: Sequence[Path], infos: Sequence[TensorInfo], mean: str | None, std: str | None) -> list[Any]:
-    return Reader(infos, normalization_of(mean, std)).first(paths)
-
-
 def normalization_of(mean: str | None, std: str | None) -> Normalization | None:
     def numbers(text: str, option: str) -> tuple[float, ...]:
         try:

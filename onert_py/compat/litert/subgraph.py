@@ -16,6 +16,8 @@ from onert_py.ir.operand import RESOURCE, STRING, Shape, as_strings
 from onert_py.passes.state import blank
 from onert_py.session import EntryPoint
 
+_ARRAY, _NO_BUFFER = np.ndarray, (None, None, None)
+
 
 def _not_ready(inputs: object) -> list[np.ndarray]:
     raise OnertError("invoke() was called on a model that is not ready: call allocate_tensors() first")
@@ -30,6 +32,7 @@ class Subgraph:
         self._output_positions = {index: position for position, index in enumerate(self._output_indices)}
         self.shapes = {index: operands[index].shape for index in tensors.inputs}  # of the inputs
         self.inputs: dict[int, np.ndarray] = {}
+        self._plain: dict[int, Any] = {}  # the inputs that hold no strings, each with its shape and type
         self._outputs: list[np.ndarray] = []
         self._arrays: list[np.ndarray] = []
         self._run: Callable[[list[np.ndarray]], list[np.ndarray]] = _not_ready
@@ -58,6 +61,7 @@ class Subgraph:
         if shape != self.shapes[index]:
             self.shapes[index], self._run = shape, _not_ready
             self.inputs.pop(index, None)
+            self._plain.pop(index, None)
 
     def allocate(self, entry: EntryPoint, state: State) -> None:
         operands, shapes = self.tensors.operands, list(self.shapes.values())
@@ -66,6 +70,7 @@ class Subgraph:
             if index not in self.inputs:
                 self.inputs[index] = _zeros(shape, operands[index].dtype)
         self._arrays = [self.inputs[index] for index in self.shapes]
+        self._plain = {k: (x, x.shape, x.dtype) for k, x in self.inputs.items() if x.dtype != STRING}
         self._outputs = [_zeros(shape, operands[k].dtype) for k, shape in zip(self._output_indices, output_shapes)]
         is_declared = shapes == [info.shape for info in entry.inputs]
         self._run, self._state = entry._run_declared if is_declared else entry._run_any_shape, state
@@ -99,11 +104,14 @@ class Subgraph:
         raise ArgumentError(f"tensor {index} is not kept: pass experimental_preserve_all_tensors=True")
 
     def set(self, index: int, value: Any) -> None:
+        target, shape, dtype = self._plain.get(index, _NO_BUFFER)
+        if type(value) is _ARRAY and value.shape == shape and value.dtype == dtype:
+            target[...] = value
+        else:
+            self._set_checked(index, value)
+
+    def _set_checked(self, index: int, value: Any) -> None:
         target = self.inputs.get(index)
-        if target is not None and type(value) is np.ndarray and value.shape == target.shape:  # noqa: SIM102
-            if value.dtype == target.dtype != STRING:
-                target[...] = value
-                return
         current, array = self.array(index), np.asarray(value)
         if current.dtype == STRING and array.dtype.kind in "SUO":
             array = as_strings(array)

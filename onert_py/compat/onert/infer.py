@@ -17,6 +17,7 @@ from onert_py.compat.onert.states import LOADED, READY, allowed
 from onert_py.formats import Source
 
 __all__ = ["nnfw_session", "session"]
+_ARRAY = np.ndarray
 
 
 class session(nnfw_session):
@@ -35,23 +36,20 @@ class session(nnfw_session):
     @allowed(LOADED, *READY)
     def infer(self, inputs_array: Sequence[Any], *, measure: bool = False) -> Any:
         """The outputs; with `measure`, also the milliseconds that each phase took. The first call prepares."""
-        start, infos, is_first = time.perf_counter(), self._input_infos, self.state == LOADED
-        if len(inputs_array) != len(infos):
-            raise ArgumentError(f"Expected {len(infos)} input(s), but received {len(inputs_array)}.")
+        start, is_first = time.perf_counter(), self.state == LOADED
         arrays = list(inputs_array)
-        for index, array in enumerate(arrays):
-            dtype = infos[index].dtype
-            if type(array) is not np.ndarray or array.dtype != dtype or not array.flags.c_contiguous or dtype.hasobject:
-                array = arrays[index] = buffers.cast(array, infos[index])
-            if is_first:
-                self._warn_of_shape(index, array.shape)
-            self._input_buffers[index], self._shapes[index] = array, array.shape
+        if self._is_like_last(arrays):
+            self._input_buffers = dict(enumerate(arrays))
+        else:
+            arrays = self._bind(arrays)
         bound = time.perf_counter()
         if is_first:
             self.prepare()
+        if self._views is None:
+            self._choose_call(arrays)
         prepared = time.perf_counter()
-        self.inputs = self._views = arrays
-        results = self._entry._run_any_shape(arrays)
+        self.inputs, self._views = arrays.copy(), arrays
+        results = self._call(arrays)
         ran = time.perf_counter()
         self._finish(results)
         self.outputs = outputs = results.copy()
@@ -61,11 +59,29 @@ class session(nnfw_session):
         seconds = {"prepare": prepared - bound, **seconds} if is_first else seconds
         return outputs, {f"{phase}_time_ms": value * 1000 for phase, value in seconds.items()}
 
+    def _is_like_last(self, arrays: list[Any]) -> bool:
+        if self._views is None or len(arrays) != len(self._layouts):
+            return False
+        for x, (shape, dtype) in zip(arrays, self._layouts):
+            if type(x) is not _ARRAY or x.dtype != dtype or x.shape != shape or not x.flags.c_contiguous:
+                return False
+        return True
+
+    def _bind(self, values: list[Any]) -> list[np.ndarray]:
+        if len(values) != len(self._input_infos):
+            raise ArgumentError(f"Expected {len(self._input_infos)} input(s), but received {len(values)}.")
+        arrays = list(map(buffers.cast, values, self._input_infos))
+        for index, array in enumerate(arrays if self.state == LOADED else ()):
+            self._warn_of_shape(index, array.shape)
+        self._input_buffers, self._views = dict(enumerate(arrays)), None
+        self._shapes = {index: array.shape for index, array in enumerate(arrays)}
+        return arrays
+
     def _warn_of_shape(self, index: int, shape: tuple[int, ...]) -> None:
         dims = self.input_tensorinfo(index).dims
         if len(dims) != len(shape) or any(size not in (-1, given) for size, given in zip(dims, shape)):
             message = f"input {index} has the shape {shape}, which differs from the model's {tuple(dims)}"
-            warnings.warn(message, UserWarning, stacklevel=4)
+            warnings.warn(message, UserWarning, stacklevel=5)
 
     def get_inputs_tensorinfo(self) -> list[tensorinfo]:
         return list(map(self.input_tensorinfo, range(self.input_size())))

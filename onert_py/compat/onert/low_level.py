@@ -52,7 +52,8 @@ class nnfw_session(Setup):
     def close_session(self) -> None:
         if self.state in (*READY, RUNNING):
             self._session.close()
-        vars(self).pop("_loaded", None)
+        for name in ("_loaded", "_call"):
+            vars(self).pop(name, None)
         self._select([], [])
         self.state = "CLOSED"
 
@@ -119,9 +120,17 @@ class nnfw_session(Setup):
                 raise InputError(f"input {info} has not been set")
             arrays.append(buffers.input_view(buffer, info, self._shapes.get(index)))
         sources = map(self._input_buffers.get, range(len(arrays)))
+        self._choose_call(arrays)
         if all(isinstance(x, np.ndarray) and np.may_share_memory(x, y) for x, y in zip(sources, arrays)):
             self._views = arrays
         return arrays
+
+    def _choose_call(self, arrays: list[np.ndarray]) -> None:
+        """`_call` then runs, with no checks, any arrays that have the shapes and types in `_layouts`."""
+        entry = self._entry
+        is_declared = [array.shape for array in arrays] == [info.shape for info in entry.inputs]
+        self._call = entry._run_declared if is_declared else entry._run_any_shape
+        self._layouts = [(None if array.dtype.hasobject else array.shape, array.dtype) for array in arrays]
 
     def _finish(self, results: list[np.ndarray]) -> None:
         self._results, self.state = results, FINISHED
@@ -132,7 +141,8 @@ class nnfw_session(Setup):
 
     @allowed(*READY)
     def run(self) -> None:
-        self._finish(self._entry._run_any_shape(self._views or self._bound_inputs()))
+        arrays = self._views or self._bound_inputs()
+        self._finish(self._call(arrays))
 
     @allowed(*READY)
     def run_async(self) -> None:
