@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
@@ -28,7 +29,7 @@ class Accumulation:
         self.dot, self.lanes, self.across = plan.dot, plan.target.lanes, len(sums) // len(starts)
         self._source = self._weights = Index.of(0)  # where the current run starts, in elements
 
-    def add_window(self, first_weight: Index) -> None:
+    def add_window(self, first_weight: Index, tile: Index) -> None:
         plan, writer, sums, source = self.plan, self.writer, self.sums, self.plan.kernel.source.tensor
         # Past a run's end the weights are zero. Integers in the arena may be read there, but a float could be NaN.
         may_overrun = isinstance(source, Image) and source.dtype != FLOAT32 and not plan.sums_source
@@ -44,10 +45,20 @@ class Accumulation:
             self._weights = first_weight + (tap_y * plan.taps[1] + tap_x) * plan.steps * plan.width * plan.unit
             if turns:
                 with writer.loop(0, turns, turns, sums) as turn:
+                    if plan.prefetching_tiles:
+                        self._prefetch(turn * unrolled, unrolled, tile)
                     self._steps(turn * unrolled, unrolled)
             self._steps(Index.of(turns * unrolled), steps - turns * unrolled)
             if rest:
                 self._steps(Index.of(steps), 1, rest)
+
+    def _prefetch(self, first: Index, number: int, tile: Index) -> None:
+        """While tiles pass by a block of weights, each fetches its share of these steps of the next block."""
+        plan, writer, step = self.plan, self.writer, self.plan.width * self.plan.unit
+        lines = -(-number * step * plan.weights.dtype.itemsize // (64 * plan.prefetching_tiles))
+        start = writer.address(plan.weights, self._weights + first * step + math.prod(plan.weights.shape[2:]))
+        for line in range(lines):
+            writer.prefetch(writer.offset(start, (tile % plan.prefetching_tiles * lines + line) * 64))
 
     def _steps(self, first: Index, number: int, taken: int | None = None) -> None:
         writer, sums, span = self.writer, self.sums, self.dot.span

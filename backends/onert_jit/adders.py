@@ -15,7 +15,8 @@ from __future__ import annotations
 import functools
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 import numpy as np
@@ -30,13 +31,14 @@ from onert_jit.tiles import FLOAT_DOT, Problem, Tile, choose_tile
 from onert_py.backend.planner import round_up
 from onert_py.lowering.expr import FLOAT32
 from onert_py.lowering.forms import Contract, Tensor, constant
-from onert_py.lowering.index import Index
+from onert_py.lowering.index import Index, IndexLike
 
 LEAST_GAIN = 1.06
 # Mean over root mean square of the balanced weights; 0.8 for normal ones. A channel with few weights that count would
 # take its rounding errors from terms that it has nothing to do with.
 LEAST_DENSITY = 0.45
 LEVEL1_WINDOWS = 16 << 10  # bytes
+FEWEST_PREFETCHED = 128 << 10  # bytes of weights
 UNROLLED_VECTORS = 16
 _SQUARES = 1e-30, 1e30  # where a window's sum of squares can be trusted
 
@@ -131,11 +133,16 @@ class AdderPlan:
         # A copy of a window ends in two numbers: minus the sum over its pairs, and what undoes its scale.
         self.tail = self.runs * self.run_pitch
         self.pitch = (self.tail // 16 + 1 | 1) * 16
-        self.is_streamed = self.weights.size // self.groups * 4 > target.level2_bytes // 2
-        room = target.level2_bytes // 3 if self.is_streamed else LEVEL1_WINDOWS
+        block_bytes = 4 * self.weights.shape[2] * self.width
+        # A block that would overflow the cache is taken in slices, between which the sums wait after the copies.
+        self.is_sliced = block_bytes > target.level2_bytes // 4
+        self.slice_turns = -(-self.turns // -(-block_bytes // self.runs // (target.level2_bytes // 16)))
+        self.slice_bytes = 12 * self.slice_turns * self.width if self.is_sliced else block_bytes
+        is_streamed = self.blocks * block_bytes > target.level2_bytes // 2
+        room = target.level2_bytes // (1 if self.is_sliced else 3) if is_streamed else LEVEL1_WINDOWS
         tiles = -(-tile.segment // tile.pixels)
         self.held = -(-tiles // -(-tiles // max(room // (4 * self.pitch * tile.pixels), 2)))  # tiles at a time
-        self.copies = Tensor((self.held * tile.pixels, self.pitch), FLOAT32)
+        self.copies = Tensor((self.held * tile.pixels, self.pitch + self.width * self.is_sliced), FLOAT32)
 
     def _packed(self, weights: Balanced) -> np.ndarray:
         """(group, block, row, channel). The rows: minus the sum over the pairs, the terms, the scale and the bias."""
@@ -167,12 +174,18 @@ class AdderPlan:
                 with writer.loop(0, count, most, is_sized) as slot:
                     [pixel] = walk.pixels(segment, Register(writer.index(first + slot), walk.segment).index, 1)
                     is_sized[0] = writer.binary("and", is_sized[0], self._copy(writer, pixel, slot))
-                for block, channels in writer.blocks(self.kernel.shape[3], self.width, True):
+
+                @contextmanager
+                def each_tile(block: Index, channels: int) -> Iterator[_Tile]:
                     with writer.loop(0, count, most, step=size) as step:
                         slot = smaller(writer.index(step), writer.binary("sub", count, size), most - size + 1)
-                        place = Register(writer.index(first + slot), walk.segment - size + 1).index
-                        pixels = walk.pixels(segment, place, size)
-                        self._tile(writer, pixels, slot, block, channels, is_sized[0], step // size)
+                        pixels = walk.pixels(
+                            segment, Register(writer.index(first + slot), walk.segment - size + 1).index, size
+                        )
+                        yield _Tile(self, writer, pixels, slot, step, block, channels, is_sized[0])
+
+                for block, channels in writer.blocks(self.kernel.shape[3], self.width, True):
+                    self._block(writer, functools.partial(each_tile, block, channels))
         return finished_product(writer, walk, self.tile, self.weights, scratch=self.copies)
 
     def _vectors(self, writer: Writer, pixel: Pixel, sums: list[Value]) -> Iterator[tuple[int, Index, Value, int]]:
@@ -227,73 +240,126 @@ class AdderPlan:
             writer.store(writer.address(self.copies, slot * self.pitch + self.tail + k), number)
         return is_sized
 
-    def _tile(
-        self, writer: Writer, pixels: list[Pixel], slot: Index, block: Index, count: int, is_sized: Value, number: Index
-    ) -> None:
-        lanes, vectors, rows = self.lanes, -(-count // self.lanes), self.weights.shape[2]
-        copies = writer.address(self.copies, slot * self.pitch)
-        weights = writer.address(self.weights, (pixels[0][0] % self.groups * self.blocks + block) * rows * self.width)
-
-        def row(k: Index | int) -> list[Value]:
-            places = (writer.offset(weights, Index.of(4 * (k * self.width + v * lanes))) for v in range(vectors))
-            return [writer.load(writer.pinned(place), "float", lanes) for place in places]
-
-        def term(p: int, k: Index | int) -> Value:
-            place = writer.offset(copies, Index.of(4 * (k + p * self.pitch)))
-            return writer.splat(writer.load(writer.pinned(place), "float"), lanes)
-
-        def add_single(k: Index, columns: list[Value]) -> None:
-            for p in range(len(pixels)):
-                for v, column in enumerate(columns, p * vectors):
-                    sums[v] = writer.multiply_add(term(p, k), column, sums[v])
-
-        def add_pair(k: Index, firsts: list[Value], seconds: list[Value]) -> None:
-            for p in range(len(pixels)):
-                a, b = term(p, k), term(p, k + 1)
-                for v, (first, second) in enumerate(zip(firsts, seconds), p * vectors):
-                    sums[v] = writer.multiply_add_in_place(writer.add(a, second), writer.add(b, first), sums[v])
-
-        sums = [literal(0, "float", lanes)] * (len(pixels) * vectors)
-        with writer.when(is_sized, sums):
-            sums[:] = [writer.add(term(p, self.tail), column) for p in range(len(pixels)) for column in row(0)]
-            with (
-                writer.loop(0, self.runs, self.runs, sums) as run,
-                writer.loop(0, self.turns, self.turns, sums) as turn,
-            ):
-                k, first = run * self.run_pitch, run * self.run + 3 * turn + 1
-                self._prefetch(writer, weights, (number * self.runs + run) * self.turns + turn)
-                add_pair(k + 2 * turn, row(first), row(first + 1))
-                add_single(k + 2 * self.turns + turn, row(first + 2))
+    def _block(self, writer: Writer, each_tile: Callable[[], AbstractContextManager[_Tile]]) -> None:
+        if not self.is_sliced:
+            with each_tile() as tile:
+                tile.start()
+                with writer.loop(0, self.runs, self.runs, tile.sums) as run:
+                    tile.add_turns(run, 0, self.turns, (tile.number * self.runs + run) * self.turns)
+                tile.finish()
+            return
+        with each_tile() as tile:
+            tile.start()
+            tile.save()
         with (
-            writer.when(writer.binary("xor", is_sized, 1), sums),
-            writer.loop(0, self.runs, self.runs, sums) as run,
-            writer.loop(0, 3 * self.turns, 3 * self.turns, sums) as k,
+            writer.loop(0, self.runs, self.runs) as run,
+            writer.loop(0, self.turns, self.turns, step=self.slice_turns) as first,
+            each_tile() as tile,
         ):
-            is_single = k % 3 // 2
-            single = writer.binary("mul", writer.index(is_single), writer.index(2 * self.turns - 2 - k // 3))
-            add_single(
-                run * self.run_pitch + k - k // 3 + Register(single, self.run).index, row(run * self.run + k + 1)
-            )
-        if self.run % 3:
-            with writer.loop(0, self.runs, self.runs, sums) as run:
-                for last in range(3 * self.turns, self.run):
-                    add_single(run * self.run_pitch + last, row(run * self.run + last + 1))
-        totals = [
-            [
-                writer.multiply_add(writer.binary("fmul", total, term(p, self.tail + 1)), scale, bias)
-                for total, scale, bias in zip(sums[p * vectors :], row(rows - 2), row(rows - 1))
-            ]
-            for p in range(len(pixels))
-        ]
-        finish(self.kernel, writer, pixels, block * self.width, count, totals)
+            stop = writer.intrinsic("smin", writer.index(first + self.slice_turns), writer.index(self.turns))
+            tile.restore()
+            earlier = (run * self.turns + first) * self.held + tile.number * self.slice_turns - first
+            tile.add_turns(run, writer.index(first), stop, earlier)
+            tile.save()
+        with each_tile() as tile:
+            tile.restore()
+            tile.finish()
 
-    def _prefetch(self, writer: Writer, weights: Value, turn: Index) -> None:
-        """While the tiles pass by one block of weights, each turn fetches its share of the next."""
-        nbytes = 4 * self.weights.shape[2] * self.width
-        share = -(-nbytes // (self.held * self.runs * self.turns))
-        if self.weights.size * 4 > LEVEL1_WINDOWS * 8:
-            for line in range(0, share, 64):
-                writer.prefetch(writer.offset(weights, turn * share + nbytes + line))
+
+class _Tile:
+    """The sums of a few pixels, whose copies start at `slot`, for `count` channels of a block."""
+
+    def __init__(
+        self,
+        plan: AdderPlan,
+        writer: Writer,
+        pixels: list[Pixel],
+        slot: Index,
+        step: Index,
+        block: Index,
+        count: int,
+        is_sized: Value,
+    ) -> None:
+        self.plan, self.writer, self.pixels, self.block, self.count, self.is_sized = (
+            plan,
+            writer,
+            pixels,
+            block,
+            count,
+            is_sized,
+        )
+        self.number, self.vectors = step // len(pixels), -(-count // plan.lanes)
+        self.copies = writer.address(plan.copies, slot * plan.pitch)
+        self.saved = writer.address(plan.copies, step * plan.width + plan.copies.shape[0] * plan.pitch)
+        first = (pixels[0][0] % plan.groups * plan.blocks + block) * plan.weights.shape[2] * plan.width
+        self.weights = writer.address(plan.weights, first)
+        self.sums = [literal(0, "float", plan.lanes)] * (len(pixels) * self.vectors)
+
+    def _load(self, pointer: Value, element: IndexLike, lanes: int) -> Value:
+        return self.writer.load(self.writer.pinned(self.writer.offset(pointer, Index.of(4 * element))), "float", lanes)
+
+    def _row(self, k: IndexLike) -> list[Value]:
+        plan = self.plan
+        return [self._load(self.weights, k * plan.width + v * plan.lanes, plan.lanes) for v in range(self.vectors)]
+
+    def _term(self, p: int, k: IndexLike) -> Value:
+        return self.writer.splat(self._load(self.copies, k + p * self.plan.pitch, 1), self.plan.lanes)
+
+    def save(self) -> None:
+        for k, total in enumerate(self.sums):
+            self.writer.store(self.writer.offset(self.saved, 4 * k * self.plan.lanes), total)
+
+    def restore(self) -> None:
+        self.sums[:] = [self._load(self.saved, k * self.plan.lanes, self.plan.lanes) for k in range(len(self.sums))]
+
+    def start(self) -> None:
+        with self.writer.when(self.is_sized, self.sums):
+            own = [self._term(p, self.plan.tail) for p in range(len(self.pixels))]
+            self.sums[:] = itertools.starmap(self.writer.add, itertools.product(own, self._row(0)))
+
+    def _add_single(self, k: Index, row: Index) -> None:
+        columns = self._row(row)
+        for p in range(len(self.pixels)):
+            term = self._term(p, k)
+            for v, column in enumerate(columns, p * self.vectors):
+                self.sums[v] = self.writer.multiply_add(term, column, self.sums[v])
+
+    def _add_pair(self, k: Index, row: Index) -> None:
+        writer, columns = self.writer, list(zip(self._row(row), self._row(row + 1)))
+        for p in range(len(self.pixels)):
+            a, b = self._term(p, k), self._term(p, k + 1)
+            for v, (first, second) in enumerate(columns, p * self.vectors):
+                self.sums[v] = writer.multiply_add_in_place(writer.add(a, second), writer.add(b, first), self.sums[v])
+
+    def add_turns(self, run: Index, start: int | Value, stop: int | Value, earlier: Index) -> None:
+        """`earlier` plus the turn counts the turns of all tiles in this block. Each fetches its share of later weights."""
+        plan, writer, k, row = self.plan, self.writer, run * self.plan.run_pitch, run * self.plan.run + 1
+        share = -(-12 * plan.width // plan.held)  # bytes
+        with writer.when(self.is_sized, self.sums), writer.loop(start, stop, plan.turns, self.sums) as turn:
+            for line in range(0, share, 64) if plan.weights.size * 4 > FEWEST_PREFETCHED else ():
+                writer.prefetch(writer.offset(self.weights, (earlier + turn) * share + plan.slice_bytes + line))
+            self._add_pair(k + 2 * turn, row + 3 * turn)
+            self._add_single(k + 2 * plan.turns + turn, row + 3 * turn + 2)
+        with (
+            writer.when(writer.binary("xor", self.is_sized, 1), self.sums),
+            writer.loop(start, stop, plan.turns, self.sums) as turn,
+            writer.loop(0, 3, 3, self.sums) as part,
+        ):
+            is_single = writer.binary("icmp eq", writer.index(part), 2)
+            term = writer.select(is_single, writer.index(2 * plan.turns + turn), writer.index(2 * turn + part))
+            self._add_single(k + Register(term, plan.run).index, row + 3 * turn + part)
+
+    def finish(self) -> None:
+        plan, writer, rows = self.plan, self.writer, self.plan.weights.shape[2]
+        if plan.run % 3:
+            with writer.loop(0, plan.runs, plan.runs, self.sums) as run:
+                for last in range(3 * plan.turns, plan.run):
+                    self._add_single(run * plan.run_pitch + last, run * plan.run + last + 1)
+        channels, totals = list(zip(self._row(rows - 2), self._row(rows - 1))), []
+        for p in range(len(self.pixels)):
+            size, own = self._term(p, plan.tail + 1), zip(self.sums[p * self.vectors :], channels)
+            totals.append([writer.multiply_add(writer.binary("fmul", total, size), *rest) for total, rest in own])
+        finish(plan.kernel, writer, self.pixels, self.block * plan.width, self.count, totals)
 
 
 def _first(writer: Writer, value: Value, count: int, lanes: int) -> Value:

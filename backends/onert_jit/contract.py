@@ -11,7 +11,7 @@ import numpy as np
 
 from onert_jit import pairs
 from onert_jit.accumulation import Accumulation
-from onert_jit.builder import Value, kind_of, literal, literals
+from onert_jit.builder import Register, Value, kind_of, literal, literals
 from onert_jit.epilogue import Pixel, finish, finish_together
 from onert_jit.image import Image
 from onert_jit.pixels import Walk
@@ -21,7 +21,7 @@ from onert_jit.tiles import Problem, Tile, choose_tile, dot_for, run_length
 from onert_py.lowering.build import At, define, load_or
 from onert_py.lowering.expr import FLOAT32, Expr, guard, within
 from onert_py.lowering.forms import Contract, Kernel, Tensor, constant
-from onert_py.lowering.index import Index, unravel
+from onert_py.lowering.index import Index, ravel, unravel
 
 LEVEL1_WEIGHTS = 24 << 10  # more bytes than this would not stay in the first cache beside the source
 SUMMED_RUNS = range(24, 2049)
@@ -89,6 +89,9 @@ class ContractPlan:
         self.packing: Kernel | None = None  # for weights that are not constant
         self.extra_steps: list[Tensor] = []
         self.weights, self.bias = self._packed()
+        tiles = -(-math.prod(kernel.shape[:3]) // self.groups // self.tile.pixels)
+        is_large = self.weights.size * self.weights.dtype.itemsize > target.level2_bytes // 2
+        self.prefetching_tiles = min(tiles, 8) if is_large and tiles > 2 else 0
 
     def _packed(self) -> tuple[Tensor, Tensor]:
         kernel, runs, data = self.kernel, math.prod(self.taps), self.kernel.weights.data
@@ -174,9 +177,9 @@ class ContractPlan:
             corrections = self._corrections(writer, starts)
             sums = [writer.add(total, correction) for correction in corrections for total in row]
         accumulation = Accumulation(self, writer, starts, sums)
-        accumulation.add_window(
-            ((pixels[0][0] % self.groups) * self.blocks + block) * math.prod(self.weights.shape[2:])
-        )
+        first_weight = (pixels[0][0] % self.groups * self.blocks + block) * math.prod(self.weights.shape[2:])
+        number = Register(writer.index(ravel(pixels[0], kernel.shape[:3])), kernel.size).index // len(pixels)
+        accumulation.add_window(first_weight, number)
         if self.extra_steps:
             accumulation.add_extra_steps(block * self.tile.vectors)
 
