@@ -1,5 +1,6 @@
 """The run, bench, devices and demo commands."""
 
+import os
 import re
 import subprocess
 import sys
@@ -79,6 +80,7 @@ def test_arrays_come_in_order_or_by_name(command):
         (b"a\n\nc\n", "c"),
         (b"b\nc\n", "c"),
         (b"0 a\n2  c d\n", "c d"),
+        ("background\na\nb\nc\xa0d\n".encode(), "c d"),
         (b"a\nb\n\x1b[2J\n", r"\x1b[2J"),
     ],
 )
@@ -102,6 +104,7 @@ def test_labels(command, text, best):
         (["model.tflite", "photo.png", "--std", "0"], "--std"),
         (["model.tflite", "photo.png", "--mean", "1,2"], "mean.*3 channels"),
         (["model.tflite", "--labels", "absent.txt"], "absent.txt"),
+        (["model.tflite", "--labels", os.devnull], "no labels"),
         (["model.tflite", "--backends", "tpu"], "unknown backend 'tpu'"),
         (["model.tflite", "--output", "model.tflite"], r"\.npz"),
     ],
@@ -119,6 +122,13 @@ def test_the_installed_command_fails_without_a_traceback():
         [Path(sys.executable).with_name("onert-py"), "run", "absent"], capture_output=True, text=True
     )
     assert (ended.returncode, ended.stdout, ended.stderr.count("\n")) == (1, "", 1)
+
+
+def test_a_label_that_the_terminal_cannot_show(command):
+    save_identity((1, 2))
+    Path("labels.txt").write_text("café\nb", "utf-8")
+    line = [Path(sys.executable).with_name("onert-py"), "run", "model.tflite", "--labels", "labels.txt"]
+    assert rb"caf\xe9" in subprocess.check_output(line, env=os.environ | {"PYTHONIOENCODING": "ascii"})
 
 
 def test_bench(command):

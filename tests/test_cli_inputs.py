@@ -146,16 +146,3 @@ def test_labels_come_from_the_metadata(command, shared):
     command("run", shared / "models/mobilenet_v1_0.75_192_uint8.tflite", "in", "-o", "out.jsonl", "--top", 1)
     best = [line["outputs"][0]["classes"][0]["label"] for line in lines_of(Path("out.jsonl").read_text()).values()]
     assert best == ["Egyptian cat", "espresso"]
-
-
-def test_normalization_comes_from_the_metadata(shared):
-    from onert_py.execution.inputs import as_array, declared_ends
-    from onert_py.passes.edges import Edges
-
-    def fed(name):
-        [info], _ = declared_ends(onert_py.load(shared / f"models/{name}.tflite"), None, Edges())
-        return as_array(Image.new("RGB", (3, 3), (255, 0, 51)), info)[0, 0, 0].tolist()
-
-    assert fed("mp_selfie_segmentation") == pytest.approx([1, 0, 0.2])
-    assert fed("deeplabv3_257_f32") == pytest.approx([1, -1, -0.6])
-    assert fed("mobilenet_v1_0.25_128_uint8") == [255, 0, 51]

@@ -45,7 +45,7 @@ def subtraction():
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_the_first_model_runs_with_the_packages_settings(packed, monkeypatch, encoding):
     manifest = json.dumps({"models": ["./0.tflite", "1.circle"], "configs": ["cfg", "unread"]}).encode(encoding)
-    config = '# settings\r\n BACKENDS = "cpu" # plain\r\n\r\nOP_BACKEND_ABS=jit\r\nTRACE_FILEPATH=trace'.encode(
+    config = '# settings\r\n backends = "cpu" # plain\r\n\r\nOP_BACKEND_ABS=jit\r\nTRACE_FILEPATH=trace'.encode(
         encoding
     )
     path = packed([three_steps(), subtraction()], manifest, cfg=config)

@@ -1,5 +1,6 @@
 """`onert-py run`"""
 
+import logging
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -51,6 +52,8 @@ def run(
     if inputs and any(path.is_dir() for path in inputs):
         from onert_py.cli.folder import files_in, run_folder
 
+        if output and output.suffix.lower() == ".json":
+            raise ConfigError("a folder's results are JSON Lines: give --output a .jsonl or .npz file")
         skipped = [output, labels, model]
         paths = [file for path in inputs for file in (files_in(path, skipped) if path.is_dir() else [path])]
         rows = Rows(loaded, batch, **arguments)
@@ -62,6 +65,8 @@ def run(
         outputs = records(session.outputs, steps, classes)
         report = {"backends": backends_of(session), "random_inputs": not inputs, "outputs": outputs}
         heading = f"Ran{f' {len(steps)} times' * (len(steps) > 1)} on {ran_on(session)}"
+    if labels and not any("classes" in record for record in outputs):
+        logging.getLogger("onert_py").warning("no output has a score for each label in %r", str(labels))
     if output and output.suffix.lower() == ".npz":
         with replacing(output) as file:
             save_arrays(file, values_of(steps))

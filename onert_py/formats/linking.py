@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from onert_py.errors import ModelError, UnsupportedError
+from onert_py.formats.metadata import borrowed
 from onert_py.ir.graph import NO_OPERATOR, Graph, Model, Operation
 from onert_py.ir.operand import Operand, fresh, integers
 from onert_py.ops import REGISTRY, control
@@ -49,7 +50,9 @@ def link(
         first = sum(len(graph.operations) for graph in graphs[:number])
         operations += [replace(x, index=first + x.index) for x in graphs[number].operations]
     results = [_end(graphs, text, "outputs") for text in outputs]
-    return Model([Graph(_named_apart(given), _named_apart(results), operations)])
+    ends = {operand for _, operand in [*given, *results]}
+    joined = Graph(_named_apart(given), _named_apart(results), operations)
+    return Model([joined], metadata=borrowed(models, ends))
 
 
 def _end(graphs: Sequence[Graph], text: str, side: str) -> tuple[int, Operand]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import struct
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +15,8 @@ from onert_py.formats.table import INT8, UINT8, UINT32, Table
 from onert_py.ir.graph import Model
 from onert_py.ir.operand import Operand
 
+_KEY = "TFLITE_METADATA"
+_INPUTS, _OUTPUTS = 2, 3  # slots in the description of a subgraph
 _NORMALIZATION, _AUDIO = 1, 4  # tags of the unions of process units and of contents
 _AXIS_LABELS, _VALUE_LABELS = 2, 3  # types of associated files
 _LARGEST_LABELS = 64 << 20  # bytes
@@ -32,15 +36,32 @@ class Description(NamedTuple):
     holds_classes: bool = False  # the values are numbers of classes, not a score for each
 
 
+def sources(model: Model) -> dict[Operand, tuple[bytes, int, int]]:
+    """Where each input and output is described: a FlatBuffer, the slot of a list in it, and a position in the list."""
+    graph, found = model.graphs[0], {}
+    sides = (_INPUTS, graph.inputs), (_OUTPUTS, graph.outputs)
+    if (data := model.metadata.get(_KEY, b""))[4:8] == b"M001":
+        return {x: (data, slot, position) for slot, side in sides for position, x in enumerate(side)}
+    named = {(slot, x.name): x for slot, side in sides for x in side}
+    for key, data in model.metadata.items():
+        match = re.fullmatch(rf"{_KEY}:([23]):([0-9]{{1,9}}):(.*)", key, re.DOTALL)
+        if match and (x := named.get((int(match[1]), match[3]))):
+            found[x] = data, int(match[1]), int(match[2])
+    return found
+
+
+def borrowed(models: Sequence[Model], ends: Collection[Operand]) -> dict[str, bytes]:
+    """The metadata of a model that is joined from these, and has `ends` as its inputs and outputs."""
+    found = (item for model in models for item in sources(model).items())
+    return {f"{_KEY}:{slot}:{position}:{x.name}": data for x, (data, slot, position) in found if x in ends}
+
+
 def describe(model: Model) -> dict[str, Description]:
     """By tensor name. Damaged metadata counts as none, since the model runs without it."""
-    graph, data = model.graphs[0], model.metadata.get("TFLITE_METADATA", b"")
-    found = {}
-    if data[4:8] == b"M001":
+    graph, found = model.graphs[0], {}
+    for x, (data, slot, position) in sources(model).items():
         with contextlib.suppress(struct.error, ValueError, IndexError):
-            main = Table(data).tables(3)[0]
-            pairs = [*zip(graph.inputs, main.tables(2)), *zip(graph.outputs, main.tables(3))]
-            found = {operand.name: _description(table) for operand, table in pairs}
+            found[x.name] = _description(Table(data).tables(3)[0].tables(slot)[position])
     for x in graph.inputs:
         if x.scale > 0 and x.dtype.itemsize == 1:
             described = found.get(x.name, Description())

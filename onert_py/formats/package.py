@@ -130,7 +130,7 @@ def read_package(files: Files) -> Loaded:
     is_linked = any(manifest.get(key) for key in ("pkg-inputs", "pkg-outputs", "model-connect"))
     names = names if is_linked else names[:1]
     for name, kind in zip(names, _strings(manifest, "model-types")):
-        if kind.lower() not in IDENTIFIERS:
+        if kind.strip().lower() not in IDENTIFIERS:
             raise UnsupportedError(f"{name!r} is of type {kind!r}; only tflite and circle models run here")
     contents = [files.read(name) for name in names]
     models = list(map(_model, names, contents))
@@ -174,6 +174,7 @@ def read_config(data: bytes) -> dict[str, str]:
         key, equals, value = (part.strip() for part in line.partition("#")[0].partition("="))
         if key and not equals:
             raise ModelError(f"line {number} of the config file is not of the form KEY=VALUE: {key[:80]!r}")
+        key = key if key.startswith("OP_BACKEND_") else key.upper()  # only the names of operators have small letters
         if is_setting(key):
             config[key] = value.strip("\"'").strip()
         elif key:

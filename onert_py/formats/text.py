@@ -9,4 +9,4 @@ def decode(data: bytes) -> str:
 
 
 def lines_of(data: bytes) -> list[str]:
-    return [line.strip() for line in decode(data).rstrip().splitlines()]
+    return [" ".join(line.split()) for line in decode(data).rstrip().splitlines()]

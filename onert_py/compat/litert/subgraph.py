@@ -9,7 +9,7 @@ import numpy as np
 
 from onert_py.compat.errors import ArgumentError
 from onert_py.compat.litert.tables import Tensors
-from onert_py.errors import ModelError, OnertError
+from onert_py.errors import OnertError
 from onert_py.execution.state import State
 from onert_py.ir.graph import Signature
 from onert_py.ir.operand import RESOURCE, STRING, Shape, as_strings
@@ -79,10 +79,7 @@ class Subgraph:
                 state.write(operand, blank(operand))
 
     def invoke(self) -> None:
-        try:
-            self._outputs = self._run(self._arrays)
-        except ModelError as error:
-            raise OnertError(f"the model cannot run on these inputs: {error}") from error
+        self._outputs = self._run(self._arrays)
 
     def shape(self, index: int) -> Shape | None:
         if self._outputs and index in self._output_positions:

@@ -89,7 +89,8 @@ class nnfw_session(Setup):
     @allowed(*READY)
     def set_signature_run(self, signature: str) -> None:
         """Buffers and shapes are set anew after it."""
-        self._entry = self._session if signature == self._signature else self._session.signature(signature)
+        is_own = signature == self._session._arguments["signature"]
+        self._entry, self._signature = self._session if is_own else self._session.signature(signature), signature
         self._select(self._entry.inputs, self._entry.outputs)
         self.state = PREPARED
 
