@@ -95,7 +95,9 @@ def arithmetic(s, x, pool):
 
 @step(3)
 def activation(s, x, pool):
-    return s.op(pick(s, ["RELU", "RELU6", "LOGISTIC", "TANH", "HARD_SWISH", *["SOFTMAX"] * (x.rank > 0)]), x)
+    name = pick(s, ["RELU", "RELU6", "LOGISTIC", "TANH", "HARD_SWISH", *["SOFTMAX"] * (x.rank > 0)])
+    y = s.op(name, x)
+    return y if name != "HARD_SWISH" or x.scale <= 100 * y.scale else None  # LiteRT refuses scales further apart
 
 
 @step(2)

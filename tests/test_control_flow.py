@@ -167,3 +167,9 @@ def test_stablehlos_while():
     [loop] = model.graphs[0].operations
     loop.op = StablehloWhile(**loop.op.subgraphs())
     np.testing.assert_array_equal(Session(serialize(model), backends="cpu").run([3, floats(2)])[1], -floats(2))
+
+
+def test_call_runs_its_subgraph():
+    negated = traced(lambda b, x: b.add("NEG", [x]), (3,))
+    model = traced(lambda b, x: b.add("CALL", [x], b.operand("float32"), decomposition_subgraph=negated), (3,))
+    np.testing.assert_array_equal(Session(serialize(model, "circle"), backends="cpu").run(floats(3)), [-floats(3)])

@@ -1,12 +1,14 @@
 """The device test matrix: `cpu` against LiteRT, and the lowerings and every backend against `cpu`."""
 
 import re
+from pathlib import Path
 
 import pytest
 
 import onert_py
 from onert_py.cli import main
-from onert_py.selftest import all_cases, batches, difference, on_backend, run_cases
+from onert_py.ops import REGISTRY
+from onert_py.selftest import all_cases, batches, difference, on_backend, run_cases, table
 from oracle import litert
 from program_evaluator import run_lowered
 
@@ -69,6 +71,22 @@ def test_backend_matches_cpu(backend, batch, request):
         if not any(device.is_gpu for device in status.devices):
             pytest.skip("OpenCL kernels compile slowly on a CPU device: --full runs these too")
     assert not (found := problems(run_cases(batch, on_backend(backend)))), found
+
+
+def test_every_operator_has_a_case():
+    assert {name for name in REGISTRY if not table.is_resolved_ahead(name)} <= set(GROUPS)
+
+
+def test_every_builtin_that_litert_runs_is_here():
+    """LiteRT has no kernel for those that are left."""
+    names = vars(pytest.importorskip("ai_edge_litert.schema_py_generated").BuiltinOperator)
+    missing = {name for name in names if name not in REGISTRY and not name.startswith(("_", "STABLEHLO"))}
+    assert missing == {"CONCAT_EMBEDDINGS", "CUSTOM", "DELEGATE", "PLACEHOLDER_FOR_GREATER_OP_CODES"}
+
+
+def test_the_operator_table_is_current():
+    page = (Path(__file__).parents[1] / "docs/operators.md").read_text(encoding="utf-8")
+    assert table.tables() in page, "run: python -m onert_py.selftest.table docs/operators.md"
 
 
 def test_case_names_are_distinct():

@@ -3,8 +3,10 @@
 import numpy as np
 import pytest
 
+import onert_py
 from onert_py import Session, UnsupportedError
 from onert_py.cli.files import made_up_inputs
+from onert_py.ops.scaling import dequantize
 from onert_py.selftest.run import difference
 from oracle import litert
 
@@ -30,6 +32,21 @@ def test_as_litert(shared, name):
     inputs, tolerance = made_up_inputs(session.inputs), 5e-2 if "i4" in name else 1e-4  # LiteRT quantizes that input
     for got, wanted in zip(session.run(inputs), litert(data, inputs), strict=True):
         assert difference(got, wanted, tolerance) is None
+
+
+@pytest.mark.parametrize("name", ["q_einsum", "attn_vec_einsum"])
+def test_int16_products_use_each_channels_scale(shared, name):
+    """LiteRT takes a scale per channel for one scale of 0, so the real product is the oracle here."""
+    path = shared / f"small/litert_static_w8_a16_quantized_{name}.tflite"
+    model = onert_py.load(path)
+    [product] = (x for x in model.graphs[0].operations if x.op.name == "BATCH_MATMUL")
+    (source, weights), out = product.inputs, product.output
+    session = Session(model, backends="jit")
+    x = np.random.default_rng(0).integers(-9999, 9999, session.inputs[0].shape, np.int16)
+    real = x.reshape(source.shape) * source.scale @ dequantize(weights, weights.data)
+    [got] = session.run(x)
+    assert abs(got.ravel() - np.clip(real / out.scale, -32768, 32767).ravel()).max() < 1.5
+    assert got.any() and not litert(path.read_bytes(), [x])[0].any()
 
 
 def test_blockwise_weights(shared):

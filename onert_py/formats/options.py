@@ -36,6 +36,7 @@ _ENUMERATIONS = {
     **dict.fromkeys(("out_type", "idx_out_type", "key_dtype", "value_dtype"), "TensorType"),
 }
 _OUR_NAMES = {"adjoint_lhs": "adj_x", "adjoint_rhs": "adj_y", "branch_subgraph_indices": "branch_subgraphs"}
+_OUR_NAMES["subgraph"] = "decomposition_subgraph"
 # An operator table has two unions of options: (enumeration, slot of the tag). The table is in the next slot.
 _UNIONS = (("BuiltinOptions", 3), ("BuiltinOptions2", 11))
 

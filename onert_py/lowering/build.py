@@ -44,6 +44,7 @@ from onert_py.lowering.index import Axis, Index, indices, new_axes, ravel, unrav
 At = tuple[Index, ...]
 # Reductions this short are written out, which lets them fuse like elementwise operations.
 UNROLLED_REDUCTION = 9
+MOST_JOINED = 128  # parts in one expression, which fusion goes through once for each of them
 # Positions are int32 in expressions and on GPUs. This leaves room for the tiles that reach past a tensor's end.
 MOST_ELEMENTS = 2**31 - 2**24
 
@@ -135,6 +136,9 @@ def pad(tensor: Tensor, widths: Sequence[tuple[int, int]], fill: float) -> Tenso
 
 
 def concatenate(parts: Sequence[Tensor], axis: int) -> Tensor:
+    if len(parts) > MOST_JOINED:
+        step = MOST_JOINED // 4
+        return concatenate([concatenate(parts[k : k + step], axis) for k in range(0, len(parts), step)], axis)
     starts = [0, *itertools.accumulate(part.shape[axis] for part in parts)]
 
     def among(first: int, stop: int, at: At) -> Expr:

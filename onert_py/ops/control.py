@@ -80,6 +80,11 @@ class Composite(Calling):
     decomposition_subgraph: Any = None
 
 
+@register("CALL", "CallOptions")
+class Call(Composite):
+    """onert runs it, though LiteRT does not."""
+
+
 @register("CALL_ONCE", "CallOnceOptions")
 @dataclass(frozen=True)
 class CallOnce(Calling):

@@ -2,6 +2,7 @@
 
 import argparse
 import collections
+import functools
 import logging
 import multiprocessing
 import os
@@ -12,7 +13,7 @@ import tempfile
 import traceback
 from pathlib import Path
 
-from fuzzing.seeds import seeds
+from fuzzing.seeds import built_in, from_files
 from fuzzing.trial import attempt, mutant
 from onert_py.ir import limits
 
@@ -20,12 +21,12 @@ MEMORY_CAP = 4 << 30
 CPU_SECONDS = 30  # for one mutant; more is a hang
 
 
-def work(numbers, shares, pipe):
+def work(numbers, trial, pipe):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
     for number in numbers:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:
-            pipe.send(attempt(number, shares))
+            pipe.send(trial(number))
         except Exception as error:
             while error.__cause__:
                 error = error.__cause__
@@ -34,12 +35,12 @@ def work(numbers, shares, pipe):
             pipe.send(f"{Path(own[-1].filename).name}:{own[-1].lineno}: {error!r}"[:300])
 
 
-def results(numbers, shares):
+def results(numbers, trial):
     """For each mutant, its stages or a finding."""
     context, done = multiprocessing.get_context("fork"), 0
     while done < len(numbers):
         ours, theirs = context.Pipe(duplex=False)
-        child = context.Process(target=work, args=(numbers[done:], shares, theirs), daemon=True)
+        child = context.Process(target=work, args=(numbers[done:], trial, theirs), daemon=True)
         child.start()
         theirs.close()
         try:
@@ -54,6 +55,7 @@ def results(numbers, shares):
 
 def main():
     parser = argparse.ArgumentParser("fuzzing", description=__doc__)
+    parser.add_argument("models", nargs="*", type=Path, help="small files to start from, in place of our own")
     parser.add_argument("--first", type=int, default=0, help="a mutant's number decides all about it")
     parser.add_argument("--count", type=int, default=100_000)
     parser.add_argument("--jit", type=float, default=0.2, help="the share of valid mutants that jit runs too")
@@ -63,15 +65,16 @@ def main():
     )
     arguments = parser.parse_args()
     logging.disable()
-    seeds()
+    seeds = from_files(arguments.models) or built_in()
+    trial = functools.partial(attempt, seeds, {"jit": arguments.jit, "opencl": arguments.opencl})
     limits.LARGEST_TENSOR = arguments.largest_tensor
     numbers, counts = range(arguments.first, arguments.first + arguments.count), collections.Counter()
     with tempfile.TemporaryDirectory() as cache:
         os.environ["ONERT_CACHE_DIR"] = cache
-        for number, result in zip(numbers, results(numbers, {"jit": arguments.jit, "opencl": arguments.opencl})):
+        for number, result in zip(numbers, results(numbers, trial)):
             counts.update(["mutants", *(["findings"] if isinstance(result, str) else result)])
             if isinstance(result, str):
-                print(f"{number} of {mutant(number).seed.name}: {result}", flush=True)
+                print(f"{number} of {mutant(seeds, number).seed.name}: {result}", flush=True)
     print(", ".join(f"{count} {stage}" for stage, count in counts.items()))
     return int("findings" in counts)
 

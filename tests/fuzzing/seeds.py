@@ -1,6 +1,5 @@
 """The valid models that mutants start from."""
 
-import functools
 import pickle
 from typing import NamedTuple
 
@@ -67,8 +66,11 @@ def _structured():
         yield _seed(name, data)
 
 
-@functools.cache
-def seeds():
+def from_files(paths):
+    return [_seed(path.name, path.read_bytes()) for path in paths if path.stat().st_size <= LARGEST_SEED]
+
+
+def built_in():
     """Those with subgraphs, state or unusual storage are few, so they are listed several times."""
     cases = (_seed(str(case), *case.build()) for case in all_cases() if case.kind != "blockwise")
     return [*(seed for seed in cases if len(seed.data) <= LARGEST_SEED), *list(_structured()) * 4]

@@ -7,7 +7,6 @@ import numpy as np
 
 import onert_py
 from fuzzing import mutations
-from fuzzing.seeds import seeds
 from onert_py import BackendError, InputError, OnertError
 from onert_py.backend.deadline import Deadline
 from onert_py.errors import RunTimeoutError
@@ -23,9 +22,9 @@ class Mutant(NamedTuple):
     rng: random.Random
 
 
-def mutant(number):
+def mutant(seeds, number):
     rng = random.Random(number)
-    seed = rng.choice(seeds())
+    seed = rng.choice(seeds)
     return Mutant(seed, rng.choice(WAYS)(seed, rng), rng)
 
 
@@ -67,9 +66,9 @@ def _agree(got, wanted, exact):
         assert not exact or all(map(np.array_equal, got, wanted)), "other integers than on cpu"
 
 
-def attempt(number, shares):
+def attempt(seeds, shares, number):
     """The stages that the mutant passed. `shares` says which part of the mutants each other backend gets."""
-    seed, data, rng = mutant(number)
+    seed, data, rng = mutant(seeds, number)
     stages = []
     try:
         model = onert_py.formats.read_source(data)
