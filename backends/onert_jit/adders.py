@@ -332,7 +332,7 @@ class _Tile:
                 self.sums[v] = writer.multiply_add_in_place(writer.add(a, second), writer.add(b, first), self.sums[v])
 
     def add_turns(self, run: Index, start: int | Value, stop: int | Value, earlier: Index) -> None:
-        """`earlier` plus the turn counts the turns of all tiles in this block. Each fetches its share of later weights."""
+        """`earlier` plus the turn counts the turns of all tiles in this block. Each prefetches its share."""
         plan, writer, k, row = self.plan, self.writer, run * self.plan.run_pitch, run * self.plan.run + 1
         share = -(-12 * plan.width // plan.held)  # bytes
         with writer.when(self.is_sized, self.sums), writer.loop(start, stop, plan.turns, self.sums) as turn:

@@ -5,7 +5,6 @@ Each row of the input is rounded to 16 bits, where LiteRT rounds it to 8, and mu
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -19,35 +18,21 @@ from onert_py.lowering import (
     At,
     Expr,
     Tensor,
-    apply,
     cast,
     const,
     constant,
     define,
-    maximum,
-    minimum,
     reduce,
     reshape,
 )
 from onert_py.lowering.expr import node as new_node
+from onert_py.ops.digits import row_levels
 from onert_py.ops.matmul import FEWEST_NARROW_WEIGHTS, FullyConnected
 
 MOST_ROWS = 32  # more repay widening the weights
 GROUP = 32  # terms that share a scale. Word j of a group's input holds terms j, j + 8, j + 16 and j + 24.
 WIDTH = 32  # channels that lie side by side
 _OFFSET = 8  # makes the weights unsigned
-
-
-def row_levels(x: Tensor) -> tuple[Tensor, Callable[[At], Expr]]:
-    """(each row's step, each element in steps). A row that is not finite has a step of NaN."""
-    full = 127 << 8
-
-    def step(at: At) -> Expr:
-        peak = reduce("max", x.shape[1:], lambda k: abs(x[at + k]))
-        return maximum(peak * (1 / full), 2.0**-126) + reduce("add", x.shape[1:], lambda k: x[at + k] - x[at + k])
-
-    steps = define(x.shape[:1], FLOAT32, step)
-    return steps, lambda at: cast(minimum(maximum(-full, apply("rint", x[at] * (1 / steps[at[0]]))), full), INT32)
 
 
 def _dot(nibbles: Expr, digits: Expr, total: Expr) -> Expr:

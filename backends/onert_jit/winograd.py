@@ -32,7 +32,6 @@ from onert_py.lowering.index import Index, unravel
 POINTS = (0.0, 1.0, -1.0, 2.0, -2.0)
 LEAST_GAIN = 1.2  # over the direct way, since the estimates are rough
 MOST_ADDED_BYTES = 4 << 20  # to a layer's weights, by transforming them
-WEIGHT_BYTES_PER_CYCLE = 8
 
 
 class Filter(NamedTuple):
@@ -102,13 +101,14 @@ def _best(shape: tuple[int, ...], window: Window, own_depth: int, target: Target
     (batch, height, width, channels), size, depth = shape, window.size, own_depth * math.prod(window.stride)
     own_weights = 4 * math.prod(size) * own_depth * channels
 
+    def fetching(weights: int) -> float:
+        return weights / (24 if weights <= target.level2_bytes // 2 else 8)
+
     def products(pixels: tuple[int, int, int], runs: int, run: int, grouped: bool) -> float:
         problem = Problem(pixels, channels, runs, run, grouped, grouped, 0)
         return (better_tile(problem, target) or choose_tile(problem, FLOAT_DOT, target)).cycles
 
-    direct = (
-        products((batch, height, width), size[0], size[1] * own_depth, False) + own_weights / WEIGHT_BYTES_PER_CYCLE
-    )
+    direct = products((batch, height, width), size[0], size[1] * own_depth, False) + fetching(own_weights)
     plans = []
     for down, across in itertools.product(*map(_filters, size, window.stride, (False, True))):
         grid = batch, -(-height // down.outputs), -(-width // across.outputs)
@@ -127,7 +127,7 @@ def _best(shape: tuple[int, ...], window: Window, own_depth: int, target: Target
             cycles = plan.bands * products((points, 1, band), 1, across.pieces * depth, True)
             cycles += _transform_cycles(plan, *_phases(plan, own_depth, target), target)
             cycles += _transform_cycles(plan, 1, channels, target)
-            plans.append(replace(plan, cycles=cycles + weights / WEIGHT_BYTES_PER_CYCLE))
+            plans.append(replace(plan, cycles=cycles + fetching(weights)))
     best = min(plans, key=lambda plan: plan.cycles, default=None)
     return best if best and best.cycles * LEAST_GAIN < direct else None
 

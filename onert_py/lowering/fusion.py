@@ -39,7 +39,8 @@ _COSTS = {
 STORING_COST = 8
 LARGEST_EXPRESSION = 160  # nodes; bounds compile time and register use
 DEEPEST_EXPRESSION = 120  # rewriters and printers recurse, at up to four Python frames a level
-_LEVELS = dict.fromkeys(["requantize", "quantized_add"], 12)  # once expanded
+# What a node counts for, once it is expanded. A load is only nested through its index, which takes more frames.
+_LEVELS = {"load": 4, **dict.fromkeys(["requantize", "quantized_add", "exp", "log", "tanh", "erf", "sin", "cos"], 12)}
 LONGEST_ROW = 8192  # a longer one is worth spreading over the device in a kernel of its own
 
 

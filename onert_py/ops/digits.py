@@ -54,21 +54,31 @@ def contract_int16(
     )
 
 
+def row_levels(x: Tensor) -> tuple[Tensor, Callable[[At], Expr]]:
+    """(each row's step, an element as a 16-bit number of steps). A row that is not finite has a step of NaN."""
+    rows, depth = x.shape
+
+    def step(at: At) -> Expr:
+        peak = reduce("max", [depth], lambda k: abs(x[at + k]))
+        return maximum(peak * (1 / _FULL_SCALE), 2.0**-126) + reduce("add", [depth], lambda k: x[at + k] - x[at + k])
+
+    def level(at: At) -> Expr:
+        return cast(minimum(maximum(-_FULL_SCALE, apply("rint", x[at] * (1 / steps[at[0]]))), _FULL_SCALE), INT32)
+
+    steps = define((rows,), FLOAT32, step)
+    return steps, level
+
+
 def float_rows_times(x: Tensor, weights: Tensor, weights_zero: int) -> Tensor:
     """`x @ (weights - weights_zero).T`, with each row of `x` rounded to 16 bits where LiteRT rounds it to 8.
 
     A row that is not finite gives NaN.
     """
     (rows, depth), units = x.shape, weights.shape[0]
-
-    def step(at: At) -> Expr:
-        peak = reduce("max", [depth], lambda k: abs(x[at + k]))
-        return maximum(peak * (1 / _FULL_SCALE), 2.0**-126) + reduce("add", [depth], lambda k: x[at + k] - x[at + k])
-
-    steps = define((rows,), FLOAT32, step)
+    steps, level_at = row_levels(x)
 
     def digit(at: At) -> Expr:
-        level = cast(minimum(maximum(-_FULL_SCALE, apply("rint", x[at[::2]] * (1 / steps[at[0]]))), _FULL_SCALE), INT32)
+        level = level_at(at[::2])
         return select(nonnegative(at[1] - 1), cast(level, INT8), (level + 128) >> 8)
 
     digits = reshape(define((rows, 2, depth), INT8, digit), (1, 1, 2 * rows, depth))
