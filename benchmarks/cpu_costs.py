@@ -60,7 +60,9 @@ def main():
     parser.add_argument("models", nargs="+", type=Path)
     parser.add_argument("--repeats", type=int, default=3)
     args = parser.parse_args()
-    print(f"| Model | Cold s | Warm s | LiteRT s | Cold MB | Warm MB | LiteRT MB | Batch {BATCH}, 1 thread | 2 threads |")
+    print(
+        f"| Model | Cold s | Warm s | LiteRT s | Cold MB | Warm MB | LiteRT MB | Batch {BATCH}, 1 thread | 2 threads |"
+    )
     print("|---|--:|--:|--:|--:|--:|--:|--:|--:|")
     for path in args.models:
         starts = zip(*(cold_warm_and_peer(path) for _ in range(args.repeats)))

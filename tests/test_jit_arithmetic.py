@@ -57,3 +57,12 @@ def test_transpositions_and_short_axes(shape, dtype):
     row = builder.constant(np.arange(shape[2]).astype(dtype), *quantization)
     outputs += [builder.add("MAXIMUM", [x, row]), builder.add("SOFTMAX", [outputs[0]], beta=0.1)] * (dtype == "float32")
     checked_on_jit(builder.build(outputs), np.random.default_rng(0).integers(-99, 99, shape).astype(dtype))
+
+
+@pytest.mark.parametrize(("name", "operands"), [("TANH", []), ("GATHER", [[1, 0]])])
+def test_long_chains_stay_within_the_recursion_limit(name, operands):
+    builder = ModelBuilder()
+    y = builder.input("x", (2, 8), "float32")
+    for _ in range(130):
+        y = builder.add(name, [y, *operands])
+    checked_on_jit(builder.build([y]), np.linspace(-1, 1, 16, dtype=np.float32).reshape(2, 8))

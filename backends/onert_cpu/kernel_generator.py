@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
+from operator import itemgetter
 
 import numpy as np
 
@@ -24,6 +25,12 @@ class NumPyFunction(Function[CpuContext]):
             [tensors.slots[operand] for operand in operands]
             for operands in (operation.inputs, operation.outputs, last_used)
         )
+        # On small tensors a step takes as long as its computation, so it has short ways for the usual cases.
+        first = self.inputs[0] if self.inputs else 0
+        self._arguments = (
+            itemgetter(*self.inputs) if len(self.inputs) > 1 else itemgetter(slice(first, first + len(self.inputs)))
+        )
+        self._only = (operation.output.shape, operation.output.dtype) if len(self.outputs) == 1 else None
         try:
             with np.errstate(all="ignore"):
                 self.compute = operation.op.reference(operation)
@@ -32,11 +39,14 @@ class NumPyFunction(Function[CpuContext]):
 
     def step(self, values: list) -> None:
         try:
-            computed = self.compute(*[values[slot] for slot in self.inputs])
+            computed = self.compute(*self._arguments(values))
         except OnertError as error:
             raise blame(self.operation, error) from error.__cause__
-        for slot, array in zip(self.outputs, results(self.operation, computed)):
-            values[slot] = array
+        if type(computed) is np.ndarray and (computed.shape, computed.dtype) == self._only:
+            values[self.outputs[0]] = computed
+        else:
+            for slot, array in zip(self.outputs, results(self.operation, computed)):
+                values[slot] = array
         for slot in self.spent:
             values[slot] = None
 

@@ -92,6 +92,8 @@ class Binary(Op):
         shape, dtype, activation = node.output.shape, node.output.dtype, self.activation
         if rule := self._rule(node):
             return lambda a, b: rule(*(np.array(x, np.int32, ndmin=1) for x in (a, b))).astype(dtype).reshape(shape)
+        if activation == "NONE":
+            return lambda a, b: np.asarray(self.compute(a, b), dtype)
         return lambda a, b: np.asarray(activate(self.compute(a, b), activation), dtype)
 
     def lower(self, node: Operation, a: Tensor, b: Tensor) -> Tensor:

@@ -112,7 +112,10 @@ class DepthwiseConv2D(Convolution):
 
         def multiply(x: np.ndarray, weights: np.ndarray) -> np.ndarray:
             patches = sliding.patches(sliding.padded(x.repeat(repeats, 3) if repeats > 1 else x))
-            return np.einsum("nyxijc,ijxc->nyxc", patches, weights, order="C")
+            if sliding.stride[1] > 1 or not patches.size:
+                return np.ascontiguousarray(np.einsum("nyxijc,ijxc->nyxc", patches, weights))
+            rows = patches.transpose(0, 1, 3, 4, 2, 5).reshape(*shape[:2], *sliding.size, -1)
+            return np.einsum("nyijk,ijk->nyk", rows, weights.reshape(*sliding.size, -1)).reshape(shape)
 
         return products.reference(arrange, multiply)
 

@@ -139,6 +139,12 @@ class Products:
 
         prepared = None if self.weights.data is None else np.ascontiguousarray(prepare(self.weights.data))
 
+        def in_floats(x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
+            sums = multiply(x, prepare(weights) if prepared is None else prepared)
+            if bias is not None:
+                sums += bias.ravel()
+            return sums if self.activation == "NONE" else activate(sums, self.activation)
+
         def compute(x: np.ndarray, weights: np.ndarray, bias: np.ndarray | None = None) -> np.ndarray:
             x = x.astype(work) - x_zero if x_zero else x.astype(work, copy=False)
             sums = multiply(x, prepare(weights) if prepared is None else prepared)
@@ -150,7 +156,7 @@ class Products:
                 sums = sums.astype(np.int32, copy=False)
             return (requantize(sums) if requantize else activate(sums, self.activation)).astype(dtype, copy=False)
 
-        return compute
+        return in_floats if self.x.dtype == dtype == FLOAT32 else compute
 
     def operand(self, weights: Tensor) -> Tensor:
         """The weights as `lower` takes them, but for their arrangement."""
