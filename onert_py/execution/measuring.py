@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-import statistics
+import math
 import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
@@ -37,7 +37,7 @@ def sampled(sample: Callable[[], Sample]) -> list[Sample]:
 
 
 def _time(sequence: FunctionSequence, inputs: Sequence[Any]) -> tuple[list[Any], float, list[float]]:
-    """A partition's outputs, the seconds of a whole run, and those of each kernel."""
+    """A partition's outputs, and the least seconds of a whole run and of each kernel: noise only adds."""
     context, call = sequence.tensors.new_context(), sequence.bind(sequence.tensors.new_context())
 
     def whole() -> float:
@@ -51,7 +51,7 @@ def _time(sequence: FunctionSequence, inputs: Sequence[Any]) -> tuple[list[Any],
         context.copy_out()
         return times
 
-    return call(inputs), statistics.median(sampled(whole)), np.median(sampled(kernels), axis=0).tolist()
+    return call(inputs), min(sampled(whole)), np.min(sampled(kernels), axis=0).tolist()
 
 
 def _shares(
@@ -73,6 +73,8 @@ def _shares(
         for index in indices:
             of_index[index] += seconds * totals[index] / weight
     fixed = speed.call + sum(x.nbytes for x in (*graph.inputs, *graph.outputs)) / speed.transfer_rate
+    if speed.transfer_rate == math.inf:  # on a busy host no whole run may go undisturbed, though each kernel does
+        whole = min(whole, fixed + sum(kernels))
     scale = max(whole - fixed, whole / 10) / (sum(kernels) or 1)
     return {x: scale * of_index[x.index] * weight / totals[x.index] for x, weight in weights.items()}
 
