@@ -193,6 +193,12 @@ def test_details_of_published_models_are_the_same(name, real, shared):
     assert_same_details(shared / f"models/{name}.tflite", real)
 
 
+def test_constants_cannot_be_changed_through_a_view(shared):
+    interpreter = litert.Interpreter(shared / "models/mp_face_detection_full_range_sparse.tflite")
+    index = next(details["index"] for details in interpreter.get_tensor_details() if details["sparsity_parameters"])
+    assert interpreter.get_tensor(index).flags.writeable and not interpreter.tensor(index)().flags.writeable
+
+
 def test_what_goes_beyond_litert(caplog):
     make = functools.partial(opener(litert), experimental_disable_delegate_clustering=True, backends="cpu")
     interpreter = make(accumulator(), experimental_delegates=[litert.experimental.load_delegate("libgpu.so")])

@@ -5,6 +5,7 @@ from __future__ import annotations
 import io
 import json
 import logging
+import os
 import posixpath
 import zipfile
 import zlib
@@ -80,10 +81,10 @@ class Folder(Files):
         self.root = root.resolve()
 
     def size(self, name: str) -> int | None:
-        path = (self.root / name).resolve()
+        path = Path(os.path.realpath(self.root / name))
         if not path.is_relative_to(self.root):
             raise ModelError(f"{name!r} is a link that leads outside the package")
-        return path.stat().st_size if path.is_file() else None
+        return path.stat().st_size if os.path.isfile(path) else None
 
     def _read(self, name: str, size: int) -> bytes:
         return (self.root / name).read_bytes()

@@ -93,7 +93,7 @@ class Subgraph:
         if index in self.inputs:
             return self.inputs[index]
         if (constant := self.tensors.constant(index)) is not None:
-            return constant
+            return np.broadcast_to(constant, constant.shape)  # read-only
         if self._state is None or index in self.shapes:
             raise ArgumentError(f"tensor {index} is unallocated: call allocate_tensors() first")
         if (operand := self.tensors.operands.get(index)) in self._state.writers:

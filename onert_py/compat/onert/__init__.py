@@ -3,12 +3,7 @@
 from typing import NoReturn
 
 from onert_py.compat.onert import infer
-from onert_py.compat.onert.enums import (
-    NNFW_LAYOUT,
-    NNFW_RUN_CONFIG,
-    NNFW_TYPE,
-    prepare_config,
-)
+from onert_py.compat.onert.enums import NNFW_LAYOUT, NNFW_RUN_CONFIG, NNFW_TYPE, prepare_config
 from onert_py.compat.onert.errors import (
     OnertDeprecatedApiError,
     OnertError,

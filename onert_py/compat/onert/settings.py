@@ -190,13 +190,13 @@ class Setup:
     def set_config(self, key: str, value: object) -> None:
         if key not in _CONFIG_KEYS:
             raise ArgumentError(f"unknown key {key!r}; the keys are {', '.join(_CONFIG_KEYS)}")
-        self._variables[key] = str(value)
+        self._variables["ONERT_LOG_ENABLE" if key == "ENABLE_LOG" else key] = str(value)
 
     @allowed(*OPEN)
     def get_config(self, key: str) -> str:
         """BACKENDS is empty where the runtime chooses."""
-        if key not in ("BACKENDS", *_CONFIG_KEYS):
-            raise ArgumentError(f"unknown key {key!r}; the keys are BACKENDS, {', '.join(_CONFIG_KEYS)}")
+        if key not in ("BACKENDS", "EXECUTOR"):
+            raise ArgumentError(f"unknown key {key!r}; the keys are BACKENDS and EXECUTOR")
         found = self._variables.get(key) or os.environ.get(key) or self._loaded.config.get(key)
         return found or ("Linear" if key == "EXECUTOR" else "")
 
