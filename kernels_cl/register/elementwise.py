@@ -85,6 +85,10 @@ class RowTile(SweepTile):
             inner.expect([term])
             lines = loop("step", count, inner.joined(kind, term, total), printer.signature.index_type)
             printer.lines += outside.lines + lines
+            if lane in term.axes and (kind, dtype.kind) == ("add", "i"):
+                # LLVM 14 gets the range of a sum across widened bytes wrong, and drops the clamps that follow it.
+                printer.lines.append(f"volatile {outside.c_type(term)} {total}_opaque = {total};")
+                total = printer.declare(outside.c_type(term), f"{total}_opaque")
             partials += [f"{total}.s{k:x}" for k in range(width)] if lane in term.axes else [total] * width
         while len(partials) > 1:
             partials = [*partials[2:], printer.declare(VALUE_NAMES[dtype.name], operation(kind, dtype, partials[:2]))]
