@@ -21,16 +21,20 @@ from onert_py.ir.graph import Graph
 from onert_py.lowering.expr import FLOAT32, walk
 from onert_py.lowering.foreign import Foreign
 from onert_py.lowering.forms import Contract, Depthwise, Kernel, Reduce, Template, Tensor, View
-from onert_py.lowering.fusion import FusionPolicy
+from onert_py.lowering.fusion import FusionPolicy, cost
 from onert_py.lowering.program import Program, lower
 
 # In the time of one launch, a multiprocessor does about this many instructions' worth of useful work.
 LAUNCH_COST_PER_UNIT = 20_000
+# A thread loads many elements one after another, so much arithmetic in a load hook takes longer than a launch.
+COSTLIEST_LOAD = 160
 
 
 def _can_load(kernel: Template, view: View) -> bool:
     """Scattered loads cost less than a kernel that gathers them only if few tiles repeat them."""
     repeats = kernel.shape[3] if view is kernel.source else kernel.shape[1] * kernel.shape[2]
+    if cost(view.value) > COSTLIEST_LOAD:
+        return False
     return view.tensor is not None or view.is_contiguous(4) or (isinstance(kernel, Contract) and repeats <= 128)
 
 
