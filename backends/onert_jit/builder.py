@@ -125,6 +125,10 @@ class Builder:
         self.declarations.add(f"declare {result} @{name}({', '.join(argument.type for argument in arguments)})")
         return self.pure(f"call {result} @{name}({', '.join(map(str, arguments))})", kind, lanes, *arguments)
 
+    def call_for_effect(self, name: str, *arguments: Value) -> None:
+        self.declarations.add(f"declare void @{name}({', '.join(argument.type for argument in arguments)})")
+        self.statement(f"call void @{name}({', '.join(map(str, arguments))})")
+
     def intrinsic(self, name: str, *arguments: Value, flags: Sequence[Value] = ()) -> Value:
         """One of LLVM's lane-wise intrinsics."""
         first, *rest = self.alike(*arguments)
@@ -239,8 +243,7 @@ class Builder:
 
     def prefetch(self, pointer: Value) -> None:
         """Into the second cache. Any address will do."""
-        self.declarations.add("declare void @llvm.prefetch.p0(ptr, i32, i32, i32)")
-        self.statement(f"call void @llvm.prefetch.p0({pointer}, i32 0, i32 2, i32 1)")
+        self.call_for_effect("llvm.prefetch.p0", pointer, *(literal(option, "i32") for option in (0, 2, 1)))
 
     def pinned(self, value: Value) -> Value:
         """The same value, marked so that what is computed from it stays in the current scope."""

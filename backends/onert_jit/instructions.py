@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from onert_jit.builder import Builder, Value, literal
+from onert_jit.builder import Builder, Value, literal, literals, suffix_of
 from onert_jit.target import INT16, Dot, Target
 
 # For 128, 256 and 512 bits.
@@ -32,6 +32,44 @@ class Instructions(Builder):
         lanes = self.target.lanes
         intrinsic = _X86_NAMES[name][lanes.bit_length() - 3]
         return self.call(f"llvm.x86.{intrinsic}", kind, 32 * lanes // int(kind[1:]), *operands)
+
+    def _mask(self, kind: str, lanes: int) -> Value | None:
+        """For an odd number of lanes, which LLVM would load or store in pieces."""
+        if self.target.lanes < 16 or self.target.is_emulated or lanes.bit_count() == 1 or kind in ("ptr", "half"):
+            return None
+        whole = 1 << lanes.bit_length()
+        is_wide = whole * (32 if kind == "float" else int(kind[1:])) > 512
+        return None if is_wide and lanes % 4 == 0 else literals([int(k < lanes) for k in range(whole)], "i1")
+
+    def load(self, pointer: Value, kind: str, lanes: int = 1) -> Value:
+        if mask := self._mask(kind, lanes):
+            return self.shuffle(self.masked_load(pointer, kind, mask), range(lanes))
+        return super().load(pointer, kind, lanes)
+
+    def masked_load(self, pointer: Value, kind: str, mask: Value) -> Value:
+        arguments = pointer, literal(1, "i32"), mask, literal(0, kind, mask.lanes)
+        return self.call(f"llvm.masked.load.{suffix_of(kind, mask.lanes)}.p0", kind, mask.lanes, *arguments)
+
+    def store(self, pointer: Value, value: Value) -> None:
+        if not (mask := self._mask(value.kind, value.lanes)):
+            return super().store(pointer, value)
+        whole = self.shuffle(value, range(mask.lanes))  # the added lanes are poison
+        self.call_for_effect(f"llvm.masked.store.{suffix_of(*whole[1:3])}.p0", whole, pointer, literal(1, "i32"), mask)
+
+    def looked_up(self, table: Value, nbytes: int, position: Value) -> Value:
+        """With AVX-512: the 32-bit words of a table of at least 128 bytes, which stays in registers."""
+        parts = []
+        for first in range(0, position.lanes, 16):
+            own = self.shuffle(position, [min(first + k, position.lanes - 1) for k in range(16)])
+            pairs = [
+                [self.load(self.offset(table, at + k), "i32", 16) for k in (0, 64)] for at in range(0, nbytes, 128)
+            ]
+            found, bit = [self.call("llvm.x86.avx512.vpermi2var.d.512", "i32", 16, a, own, b) for a, b in pairs], 32
+            while len(found) > 1:
+                is_odd = self.binary("icmp ne", self.binary("and", own, bit), 0)
+                found, bit = [self.select(is_odd, odd, even) for even, odd in zip(found[::2], found[1::2])], 2 * bit
+            parts += found
+        return self.shuffle(self.joined(parts), range(position.lanes))
 
     def dot(self, dot: Dot, x: Value, weights: Value, total: Value) -> Value:
         """Each lane of `total` plus the products of its `dot.depth` lanes of the operands."""

@@ -24,6 +24,7 @@ class Patch(NamedTuple):
     steps: int
     inner: Axis
     width: int
+    is_interleaved: bool = False  # each step of `inner` is computed by itself, and the results are shuffled together
 
 
 def accesses(*roots: Expr) -> list[Access]:
@@ -94,8 +95,13 @@ def _patch_cost(patch: Patch, nodes: list[Expr], out: Access) -> float:
 def better_patch(axes: tuple[Axis, ...], along: Axis, value: Expr, out: Access, target: Target) -> Patch | None:
     """For a short last axis, or for a transposition: a patch that costs less than vectors along one axis."""
     nodes, inner = list(walk(value)), next((axis for axis in axes if out.offset.step(axis) == 1), None)
-    if inner is None or any(node.op in ("guard", "reduce") for node in nodes):
+    if inner is None or any(node.op == "reduce" for node in nodes):
         return None
+    if guards := [node for node in nodes if node.op == "guard"]:  # as where single channels are concatenated
+        outer = next((axis for axis in axes if out.offset.step(axis) == inner.extent), None)
+        if not outer or inner.extent > USUAL_LANES or all(guard.args[0].axes != {inner} for guard in guards):
+            return None
+        return Patch(outer, target.lanes, inner, inner.extent, True) if outer.extent >= USUAL_LANES else None
     width = min(inner.extent, USUAL_LANES)
     count = 4 if width == USUAL_LANES else min(target.lanes, 1 << (MOST_LANES // width).bit_length() - 1)
     patches = [Patch(outer, count, inner, width) for outer in axes if outer is not inner and outer.extent >= count]

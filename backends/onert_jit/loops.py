@@ -8,6 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
+from onert_jit.builder import Value
 from onert_jit.lanes import Patch, accesses, better_patch, vector_axis, widest
 from onert_jit.renderer import Renderer
 from onert_jit.step import Step, Writer
@@ -106,6 +107,13 @@ def _worth_keeping(kernel: Kernel, along: Axis) -> Iterator[Expr]:
                 yield term
 
 
+def _interleaved(renderer: Renderer, value: Expr, patch: Patch, first: Index, size: int) -> Value:
+    writer, lane = renderer.writer, Axis(size)
+    places = ({patch.outer: first + lane.index, patch.inner: Index.of(k)} for k in range(patch.width))
+    parts = [writer.splat(renderer.inside(at, lane).value(value), size) for at in places]
+    return writer.shuffle(writer.joined(parts), [k * size + step for step in range(size) for k in range(patch.width)])
+
+
 def generate_loops(kernel: Kernel, writer: Writer) -> Step:
     kernel = _simplified(kernel)
     axes = kernel.axes or (Axis(1),)
@@ -152,6 +160,8 @@ def generate_loops(kernel: Kernel, writer: Writer) -> Step:
                 body = renderer.inside(dict(zip((along, patch.inner), at)), lane)
                 for reduction in reductions:
                     body.value(reduction)
+                if patch.is_interleaved:
+                    body.known[kernel.value] = _interleaved(renderer, kernel.value, patch, block * width, size)
                 body.store(kernel.out, body.value(kernel.value))
     return writer.finished(
         name=f"{type(kernel).__name__.lower()} {'x'.join(map(str, kernel.shape))}",

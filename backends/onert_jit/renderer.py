@@ -12,8 +12,9 @@ import numpy as np
 from onert_jit.builder import Register, Value, kind_of, literal, literals, suffix_of
 from onert_jit.functions import FUNCTIONS, LARGEST_ANGLE
 from onert_jit.lanes import covering_spans, lane_places, vector_axis, widest
+from onert_jit.quantized import plus
 from onert_jit.step import Writer
-from onert_py.lowering.expr import BOOL, Access, Expr, identity, walk
+from onert_py.lowering.expr import BOOL, FLOAT32, Access, Expr, identity, walk
 from onert_py.lowering.index import Atom, Axis, Computed, Division, Index, Quotient
 from onert_py.lowering.quantized import COMPOUND_OPS
 
@@ -110,6 +111,8 @@ class Renderer:
                 return self._wave(expr)
             case op if op in FUNCTIONS:
                 return self.value(FUNCTIONS[op](*expr.args))
+            case "lookup" if value := self._permuted(expr):
+                return value
             case op if op in COMPOUND_OPS:
                 return self.value(expr.attr.expand(*expr.args))
         args = [self.value(arg) for arg in expr.args]
@@ -178,6 +181,23 @@ class Renderer:
         with writer.when(self._any(self.value(abs(expr.args[0]) > LARGEST_ANGLE)), result):
             result[0] = writer.intrinsic(expr.op, angle)
         return result[0]
+
+    def _permuted(self, lookup: Expr) -> Value | None:
+        """A table's values by permutations of registers, where that beats a load for each lane."""
+        writer, load = self.writer, lookup.attr.expand(*lookup.args)
+        if writer.target.lanes < 16 or writer.target.is_emulated or load.op != "load":
+            return None
+        table = load.attr.tensor
+        position, size = self.value(plus(lookup.args[0], -lookup.attr.first)), table.dtype.itemsize
+        if position.lanes < 8 or not (table.dtype == FLOAT32 or (table.dtype.kind in "iu" and size <= 4)):
+            return None
+        first = writer.binary("mul", position, 8 * size)  # bit
+        word = position if size == 4 else writer.binary("lshr", first, 5)
+        word = writer.looked_up(writer.address(table, Index.of(0)), 256 * size, word)
+        if size == 4:
+            return writer.convert("bitcast", word, kind_of(table.dtype))
+        highest = writer.binary("shl", word, writer.binary("and", writer.binary("xor", first, -1), 32 - 8 * size))
+        return writer.binary("ashr" if table.dtype.kind == "i" else "lshr", highest, 32 - 8 * size)
 
     def _any(self, flags: Value) -> Value:
         if flags.lanes == 1:
@@ -267,9 +287,7 @@ class Renderer:
         offset = self._resolved(access.offset)
         step = offset.step(self.lane)
         if mask and step == 1 and tensor.dtype.itemsize >= 4:
-            address = writer.address(tensor, self._at_lane(offset, 0))
-            arguments = address, literal(1, "i32"), mask, literal(0, kind, lanes)
-            return writer.call(f"llvm.masked.load.{suffix_of(kind, lanes)}.p0", kind, lanes, *arguments)
+            return writer.masked_load(writer.address(tensor, self._at_lane(offset, 0)), kind, mask)
         if mask:  # lanes that must not load take the tensor's first element
             wide = "i32" if tensor.size < 1 << 31 else "i64"
             safe = writer.select(mask, self._number(offset, wide), literal(0, wide))
