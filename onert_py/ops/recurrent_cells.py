@@ -70,6 +70,7 @@ class LstmOperands(NamedTuple):
                 given(operands[gate], f"{what} of gate {gate}")
         require_rank(self.recurrent[OUTPUT], 1 if diagonal else 2)
         batch, cells, width = batch_of(x, time_major), self.biases[OUTPUT].size, self.recurrent[OUTPUT].shape[-1]
+        require(cells and width, "it must have cells and outputs")
         require_shapes((cells, x.shape[-1]), *self.weights)
         require_shapes((cells,) if diagonal else (cells, width), *self.recurrent)
         require_shapes((cells,), *self.peepholes, *self.biases, *self.norms)

@@ -126,7 +126,7 @@ class Rsqrt(Unary):
             return tabulate(lambda real: np.where(real > 0, self.compute(real), 32767 * scale32(out)), x, out)
         fraction, shift = inverse_sqrt(centred(x).clip(0))
         roots = multiply(fraction, 1 << (20 - shift))
-        gain = Multiplier(1 / float(np.sqrt(scale32(x)) * scale32(out)))
+        gain = Multiplier(1 / np.float64(np.sqrt(scale32(x)) * scale32(out)))
         steps = shift_right(multiply(roots, gain.multipliers), (20 - gain.shifts).clip(0))
         return np.where(centred(x) > 0, steps + out.zero_point, 255)
 

@@ -130,6 +130,15 @@ def recurrent_cell(s: Sample) -> list[Operand]:
     return [cell, s.op("MUL", s.op("LOGISTIC", show), s.op("TANH", cell))]
 
 
+@chain("| int8 float32")
+def long_chain(s: Sample) -> Operand:
+    """Fused whole, it would be deeper than Python lets a code generator recurse."""
+    x = first = dense(s, s.tensor(data(1, 5)), 19)
+    for _ in range(75):
+        x = s.op("ADD", x, first) if s.kind == "int8" else s.op("TANH", s.op("NEG", x))
+    return x
+
+
 @chain("float32")
 def sum_that_is_also_read(s: Sample) -> list[Operand]:
     total = s.op("ADD", data(1, 2, 2, 4), data(1, 2, 2, 4))
