@@ -20,6 +20,7 @@ import platformdirs
 Result = TypeVar("Result")
 LARGEST_CACHE = 4 << 30  # bytes; the least recently used entries go first
 _SUFFIX = ".onertcache"
+_until_trim = 0  # bytes that this process may write before it looks at the whole folder again
 _log = logging.getLogger("onert_py")
 
 
@@ -96,6 +97,7 @@ def _checksum(path: Path, file: Any) -> int:
 
 
 def _write(path: Path, result: object) -> None:
+    global _until_trim
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     handle, temporary = tempfile.mkstemp(_SUFFIX, dir=path.parent)
     try:
@@ -103,13 +105,16 @@ def _write(path: Path, result: object) -> None:
             file.seek(4)
             pickle.dump(result, file, protocol=5)
             file.seek(4)
-            checksum = _checksum(path, file)
+            checksum, size = _checksum(path, file), file.tell()
             file.seek(0)
             file.write(checksum.to_bytes(4, "little"))
         os.replace(temporary, path)
     finally:
         Path(temporary).unlink(missing_ok=True)
-    _trim(path.parent)
+    _until_trim = min(_until_trim, LARGEST_CACHE // 100) - size
+    if _until_trim < 0:
+        _until_trim = LARGEST_CACHE // 100
+        _trim(path.parent)
 
 
 def _trim(directory: Path) -> None:

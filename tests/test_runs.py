@@ -313,6 +313,21 @@ def test_a_sessions_memory_goes_without_the_collector(backend, closes):
         gc.enable()
 
 
+def test_stages_do_not_nest_their_calls():
+    def function(b, x, shape):
+        for _ in range(60):
+            x = b.add("RESHAPE", [x, shape], b.operand("float32"))
+        return x
+
+    session, limit = Session(traced(function, (6,), np.int32([1, 1])), backends="cpu"), sys.getrecursionlimit()
+    sys.setrecursionlimit(len(traceback.extract_stack()) + 100)
+    try:
+        [result] = session.run([floats(6), [2, 3]])
+    finally:
+        sys.setrecursionlimit(limit)
+    np.testing.assert_array_equal(result, floats(6).reshape(2, 3))
+
+
 def test_an_idle_session_uses_no_cpu():
     session = Session(convolutions(), backends="jit", threads=2)
     session.run_async(floats(1, 32, 32, 64)).result()

@@ -23,9 +23,9 @@ class ItemByItemPlan(Plan):
 
     def __init__(self, single: Plan, batched: Sequence[int], count: int) -> None:
         self._single, self._batched, self._count = single, batched, count
-        self.run, self.executor, self.provisional = self._run, single.executor, single.provisional
+        self.executor, self.provisional = single.executor, single.provisional
 
-    def _run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+    def run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
         results = []
         for item in range(self._count):
             deadline.check()

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from onert_py.backend import deadline
 from onert_py.errors import BackendError, OnertError, enough_memory, out_of_memory
 from onert_py.execution.compiler import Compiler
 from onert_py.execution.executor import Call, Executor, to_host
@@ -56,7 +57,7 @@ class StagedPlan(Plan):
     def __init__(self, stages: Specialized, compiler: Compiler, key: str, provisional: bool) -> None:
         assert stages.rest
         self.executor, self.provisional = compiler.compile(stages.graph, key, provisional), provisional
-        self.run, self.output_shapes = self._run, [output.shape for output in stages.rest.outputs]
+        self.output_shapes = [output.shape for output in stages.rest.outputs]
 
         def runner(graph: Graph, *name: object) -> Runner:
             return Runner(graph, compiler, derive_key(key, *name), provisional)
@@ -73,7 +74,16 @@ class StagedPlan(Plan):
                 call = functools.partial(compute, operation)
             self._blocked.append((operation, call))
 
-    def _run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+    def run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        plan: Plan = self
+        while isinstance(plan, StagedPlan):  # a model may have more stages than Python allows nested calls
+            inputs = plan._run_stage(inputs)
+            plan = plan._rest.plan_for(inputs)
+        return plan.run(inputs)
+
+    def _run_stage(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        """Gives the inputs of the rest."""
+        deadline.check()
         values = dict(zip(self._handed_on, self.executor.run(inputs)))
         for operation, call in self._blocked:
             try:
@@ -82,7 +92,7 @@ class StagedPlan(Plan):
                 raise blame(operation, error) from error.__cause__
             except MemoryError as error:
                 raise blame(operation, out_of_memory(error)) from error
-        return self._rest.run([values[operand] for operand in self._rest.graph.inputs])
+        return [values[operand] for operand in self._rest.graph.inputs]
 
 
 class Runner:
@@ -95,9 +105,12 @@ class Runner:
         self._lock = new_lock()
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[Any]:
+        return self.plan_for(inputs).run(inputs)
+
+    def plan_for(self, inputs: Sequence[np.ndarray]) -> Plan:
         shapes = tuple([array.shape for array in inputs])
         latest, plan = self._latest
-        return (plan if shapes == latest else self.plan(shapes)).run(inputs)
+        return plan if shapes == latest else self.plan(shapes)
 
     def plan(self, shapes: Shapes) -> Plan:
         with self._lock:
