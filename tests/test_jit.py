@@ -8,7 +8,7 @@ import pytest
 
 import onert_py
 from jit_cases import Chain, chain, checked_on_jit, compiled_for, guarded
-from onert_jit import adders, config, items, kernel_generator, native, schedule, tensor_builder, tiles, winograd
+from onert_jit import adders, config, items, kernel_generator, native, schedule, tables, tensor_builder, tiles, winograd
 from onert_jit.runtime import runtime
 from onert_jit.target import AVX2, AVX512_VBMI, NEON_DOT, PLAIN, TARGETS, choose_target
 from onert_py.selftest import all_cases, batches, on_backend, run_cases
@@ -102,6 +102,19 @@ def test_byte_depthwise(target, dtype, size, stride, dilation, shape, use):
     y = layers.weighted("DEPTHWISE_CONV_2D", y, (1, size, size, shape[2]), 3, **options)
     stages = checked_on_jit(layers.builder.build([y]), layers.random(x.shape), threads=2)
     assert not any(stage.float_products for stage in stages)
+
+
+@EVERY_TARGET
+@pytest.mark.parametrize(("dtype", "zero"), [("int8", -128), ("uint8", 0)])
+def test_activations_of_several_operations(target, dtype, zero, use):
+    use(target)
+    layers = Chain(2, dtype)
+    builder, x = layers.builder, layers.builder.input("x", (1, 9, 9, 8), dtype, *layers.quantization())
+    y = layers.weighted("CONV_2D", x, (69, 1, 1, 8), 0)
+    y = builder.add("MUL", [y, builder.add("LOGISTIC", [y], builder.operand(dtype, 1 / 256, zero))], layers.result())
+    model = builder.build([layers.depthwise(y)])
+    assert tables.with_tables(model.graphs[0]).operations[2].op.name == "table"
+    checked_on_jit(model, layers.random(x.shape))
 
 
 @pytest.fixture

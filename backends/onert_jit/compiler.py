@@ -32,6 +32,7 @@ from onert_jit.quantized import with_linear_forms
 from onert_jit.reordering import reordered
 from onert_jit.schedule import Stage, schedule
 from onert_jit.step import Step, Writer
+from onert_jit.tables import with_tables
 from onert_jit.target import Target
 from onert_jit.tasks import Task
 from onert_py.backend.planner import DEFAULT_PLANNER, Lifetime, plan_arena, round_up
@@ -64,7 +65,8 @@ def _generated(kernel: Kernel, target: Target, faults: list[str]) -> Iterator[St
 
 
 def lowered(graph: Graph, target: Target) -> Program:
-    return lower(with_nibble_products(reordered(pruned(graph, min(target.lanes, 8))), target), POLICY)
+    graph = with_tables(reordered(pruned(graph, min(target.lanes, 8))))
+    return lower(with_nibble_products(graph, target), POLICY)
 
 
 def generate_steps(program: Program, target: Target) -> Iterator[Step]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Sequence
 
@@ -9,11 +10,14 @@ import numpy as np
 
 from onert_jit.builder import Value
 from onert_jit.image import Image
+from onert_jit.quantized import addend_of, plus
 from onert_jit.renderer import Renderer
 from onert_jit.step import Writer
+from onert_jit.target import UINT8
 from onert_py.lowering.expr import Expr
-from onert_py.lowering.forms import Template
+from onert_py.lowering.forms import Template, Tensor, constant
 from onert_py.lowering.index import Axis, Index, ravel, unravel
+from onert_py.lowering.quantized import Table
 
 Pixel = tuple[Index, ...]  # n, y, x
 
@@ -26,14 +30,19 @@ def _renderer(kernel: Template, writer: Writer, at: Sequence[Index], lane: Axis,
 
 def _before_clamp(value: Expr, dtype: np.dtype) -> tuple[Expr, int, tuple[int, int]]:
     """(x, addend, bounds), where the value is x + addend kept within the bounds."""
-    x, addend, limits = value, 0, np.iinfo(dtype)
-    if x.op == "add" and x.args[1].op == "const" and abs(x.args[1].attr) < 1024:
-        x, addend = x.args[0], x.args[1].attr
+    (x, addend), limits = addend_of(value), np.iinfo(dtype)
     if x.op == "min" and x.args[0].op == "max" and x.args[1].op == x.args[0].args[1].op == "const":
         low, high = x.args[0].args[1].attr, x.args[1].attr
-        if limits.min <= low + addend <= high + addend <= limits.max and (not addend or max(-low, high) < 1024):
+        if limits.min <= low + addend <= high + addend <= limits.max and (
+            not addend or max(-low, high, abs(addend)) < 1024
+        ):
             return x.args[0].args[0], addend, (low + addend, high + addend)
     return value, 0, (limits.min, limits.max)
+
+
+@functools.lru_cache(maxsize=4)
+def _byte_table(table: Table, addend: int) -> Tensor:
+    return constant((table.values.astype(np.int64) + addend).astype(UINT8))
 
 
 class _Packer:
@@ -41,7 +50,17 @@ class _Packer:
 
     def __init__(self, kernel: Template, writer: Writer) -> None:
         self.writer, self.tensor = writer, kernel.out.tensor
-        self.value, self.addend, self.bounds = _before_clamp(kernel.value, self.tensor.dtype)
+        value, self.dtype, self.table = kernel.value, self.tensor.dtype, None
+        lookup, amount = addend_of(value)
+        if (
+            lookup.op == "lookup"
+            and self.dtype.itemsize == 1
+            and writer.target.moves_bytes
+            and not writer.target.is_emulated
+        ):
+            self.table = _byte_table(lookup.attr, amount)
+            value, self.dtype = plus(lookup.args[0], -lookup.attr.first), UINT8
+        self.value, self.addend, self.bounds = _before_clamp(value, self.dtype)
         self._waiting: list[tuple[Index, Value]] = []
 
     def add(self, offset: Index, renderer: Renderer) -> None:
@@ -54,7 +73,9 @@ class _Packer:
             return
         writer, lanes = self.writer, self.writer.target.lanes
         (offsets, values), self._waiting = zip(*self._waiting), []
-        packed, first = writer.narrowed(values, self.addend, self.bounds, self.tensor.dtype), 0
+        packed, first = writer.narrowed(values, self.addend, self.bounds, self.dtype), 0
+        if self.table:
+            packed = writer.translated(writer.address(self.table, Index.of(0)), packed)
         while first < len(offsets):
             count = next(
                 n

@@ -71,6 +71,15 @@ class Instructions(Builder):
             parts += found
         return self.shuffle(self.joined(parts), range(position.lanes))
 
+    def translated(self, table: Value, positions: Value) -> Value:
+        """Where the target moves bytes freely: a register of them through a table of 256."""
+        quarters = [self.load(self.offset(table, 64 * k), "i8", 64) for k in range(4)]
+        low, high = (
+            self.call("llvm.x86.avx512.vpermi2var.qi.512", "i8", 64, quarters[k], positions, quarters[k + 1])
+            for k in (0, 2)
+        )
+        return self.select(self.binary("icmp slt", positions, 0), high, low)
+
     def dot(self, dot: Dot, x: Value, weights: Value, total: Value) -> Value:
         """Each lane of `total` plus the products of its `dot.depth` lanes of the operands."""
         if total.kind == "float":

@@ -41,11 +41,17 @@ def _is_from_float(x: Expr) -> bool:
     return x.op in ("whole", "cast", "rounded") and x.args[0].dtype == FLOAT32
 
 
+def addend_of(x: Expr) -> tuple[Expr, int]:
+    """(the rest, the constant that `x` ends by adding)."""
+    if x.op in ("add", "sub") and x.args[1].op == "const":
+        return x.args[0], x.args[1].attr * (1 if x.op == "add" else -1)
+    return x, 0
+
+
 def plus(x: Expr, amount: int) -> Expr:
     """x + amount, folded with a constant that `x` ends by adding, so that zero points cancel."""
-    if x.op in ("add", "sub") and x.args[1].op == "const":
-        x, amount = x.args[0], amount + x.args[1].attr * (1 if x.op == "add" else -1)
-    return x + amount
+    x, own = addend_of(x)
+    return x + (own + amount)
 
 
 def sum_range(kernel: Template) -> tuple[np.ndarray, np.ndarray] | None:
