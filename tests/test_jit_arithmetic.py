@@ -7,6 +7,8 @@ import pytest
 
 from jit_cases import checked_on_jit
 from onert_py import ModelBuilder, Session
+from onert_py.lowering.linear import requantize_line
+from onert_py.ops.scaling import Requantizer
 
 SPECIAL = [0.0, -0.0, 1e-30, 1.0, -1.0, 88.7, 88.8, -86.9, -200.0, 3999.0, 1e9, 3e38, np.inf, -np.inf, np.nan]
 FUNCTIONS = {"EXP": np.exp, "LOG": np.log, "TANH": np.tanh, "SIN": np.sin, "COS": np.cos}
@@ -66,3 +68,39 @@ def test_long_chains_stay_within_the_recursion_limit(name, operands):
     for _ in range(130):
         y = builder.add(name, [y, *operands])
     checked_on_jit(builder.build([y]), np.linspace(-1, 1, 16, dtype=np.float32).reshape(2, 8))
+
+
+def test_an_array_that_is_filled_slot_by_slot_compiles():
+    """Each step reads the last on both sides of a guard."""
+    builder = ModelBuilder()
+    y, row = builder.input("x", (30, 4), "float32"), builder.input("row", (1, 4), "float32")
+    for k in range(1, 29):
+        before, after = (builder.add("SLICE", [y, [first, 0], [n, 4]]) for first, n in ((0, k), (k + 1, 29 - k)))
+        y = builder.add("CONCATENATION", [before, row, after], axis=0)
+    checked_on_jit(builder.build([y]), [np.ones((30, 4), np.float32), np.zeros((1, 4), np.float32)])
+
+
+def test_a_vanishing_factor_gives_the_zero_point_whatever_the_bias():
+    builder, factors = ModelBuilder(), np.resize([1e-11, 2.0**-32, 2.0**-31, 1e-30], 16)
+    x = builder.input("x", (1, 4, 4, 1), "int8", 1, 0)
+    bias = builder.constant(np.repeat(np.int32([2**30, -(2**30), 2**31 - 1, 3 << 29]), 4), factors)
+    weights = builder.constant(np.zeros((16, 1, 1, 1), np.int8), factors, 0, 0)
+    results = [builder.add("CONV_2D", [x, weights, bias], builder.operand("int8", 1, zero)) for zero in (-128, 0)]
+    checked_on_jit(builder.build(results), np.zeros(x.shape, np.int8))
+
+
+@pytest.mark.parametrize(("zero_point", "exponent"), [(-128, -11), (3, -12)])
+def test_lines_are_exact_on_both_sides_of_every_step(zero_point, exponent):
+    """Among so many channels, some need a fine slope."""
+    rng, builder, channels = np.random.default_rng(0), ModelBuilder(), 900
+    factors = 2.0 ** rng.uniform(exponent - 0.5, exponent + 0.5, channels)
+    rule = Requantizer(factors, builder.operand("int8", 1, zero_point))
+    line = requantize_line(rule.node, np.full(channels, -(2.0**22)), np.full(channels, 2.0**22))
+    steps = np.rint((np.arange(-128, 128)[:, None] - zero_point + 0.5) / factors)
+    x = (steps + np.arange(-2, 3)[:, None, None]).astype(np.int32)
+    offsets = np.where(x < 0, line.offsets if zero_point < 0 else line.offsets_below_zero, line.offsets)
+    inner = x * line.fine_slopes.astype(float) + offsets
+    nearest = inner.astype(np.float32)
+    rounded_down = np.where(nearest > inner, np.nextafter(nearest, np.float32(-1)), nearest)
+    levels = np.floor(x * line.slopes.astype(float) + rounded_down) + zero_point
+    np.testing.assert_array_equal(levels.clip(-128, 127), rule(x))

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import os
-from collections.abc import Iterable, Mapping
+import weakref
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import llvmlite
@@ -67,17 +69,19 @@ def compile_module(text: str, triple: str) -> bytes:
         return bytes(machine.emit_object(module))
 
 
-@once
-def _linker() -> Any:
+@functools.lru_cache(1)
+def _linker(batch: int) -> Any:
+    """A linker keeps a little of each library for good, so it serves only a batch of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler()
 
 
-def load(
-    objects: Iterable[bytes], names: Iterable[str], imports: Mapping[str, int | None] | None = None
-) -> Mapping[str, int]:
-    """Addresses by name, which stay valid as long as the result is kept."""
+class Library(dict[str, int]):
+    """Addresses by name, which stay valid as long as it is kept."""
+
+
+def load(objects: Iterable[bytes], names: Sequence[str], imports: Mapping[str, int | None] | None = None) -> Library:
     library = llvm.JITLibraryBuilder().add_current_process()
     for code in objects:
         library.add_object_img(code)
@@ -85,4 +89,10 @@ def load(
         library.import_symbol(name, address)
     for name in names:
         library.export_symbol(name)
-    return library.link(_linker(), f"onert{next(_serials)}")
+    serial = next(_serials)
+    linker = _linker(serial // 32)
+    tracker = library.link(linker, f"onert{serial}")
+    addresses = Library({name: tracker[name] for name in names})
+    # The linker must go after the tracker, and a collection of cycles would take them in any order.
+    weakref.finalize(addresses, lambda _: tracker.close(), linker).atexit = False
+    return addresses

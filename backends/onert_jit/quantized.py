@@ -94,6 +94,8 @@ def with_linear_forms(kernel: Kernel, target: Target) -> tuple[Kernel, bool]:
         x, low = cast(x, FLOAT32), rule.low - rule.zero_point
         if line.offsets_below_zero is not None:
             offset = select(x < 0.0, constant(line.offsets_below_zero)[channel.attr], offset)
+        if line.fine_slopes is not None:
+            offset = fma(x, constant(line.fine_slopes)[channel.attr], offset)
         real = fma(x, slope, offset)
         level = cast(real, INT32) if low >= 0 else node("rounded", INT32, (real,), True)
         return clamp(level, low, rule.high - rule.zero_point) + rule.zero_point

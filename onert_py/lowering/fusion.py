@@ -63,10 +63,14 @@ def cost(value: Expr) -> int:
 
 
 def _depth(kernel: Kernel) -> int:
+    """Or the number of guards as they are printed, if that is more: each side by itself, whatever they share."""
     depths: dict[Expr, int] = {}
+    guards: dict[Expr, int] = {}
     for expr in walk(*kernel.roots):
         depths[expr] = _LEVELS.get(expr.op, 1) + max((depths[x] for x in expr.operands), default=0)
-    return max(depths.values())
+        below = [0, *(guards[x] for x in expr.operands)]
+        guards[expr] = 1 + sum(below) if expr.op == "guard" else max(below)
+    return max(*depths.values(), *guards.values())
 
 
 def _loads(value: Expr, tensor: Tensor) -> list[Expr]:

@@ -13,6 +13,7 @@ from onert_py.lowering.quantized import QuantizedAdd, Requantize, Rescale
 _SLOPE_NUDGES = (0, 1, -1, 2, -2, 3, -3)  # in float32 steps
 _CHANNELS_AT_ONCE = 60  # so that the arrays of a search stay in the cache
 _KEPT_PLANES = 256
+_FINE_LOSS = 2.0**-24  # of rounding a sum below 1
 _MARGIN = 1e-12  # covers the rounding of the search's own float64 arithmetic
 
 
@@ -25,6 +26,8 @@ class Line(NamedTuple):
     slopes: np.ndarray
     offsets: np.ndarray
     offsets_below_zero: np.ndarray | None  # for x < 0; None if `offsets` serve there too
+    # Where no float32 is near enough to a slope: the rest of it. The offset is then x * fine slope + offset.
+    fine_slopes: np.ndarray | None = None
 
 
 def _thresholds(rescale: Rescale, levels: np.ndarray) -> np.ndarray:
@@ -35,7 +38,8 @@ def _thresholds(rescale: Rescale, levels: np.ndarray) -> np.ndarray:
     if rescale.rounds_twice:
         halves += (right > 0) * np.where(levels > 0, -1, 1)
     multipliers = rescale.multipliers.astype(np.int64)[:, None] << left
-    return -((np.clip(halves, -(2**32), 2**32) * -(2**30)) // np.maximum(multipliers, 1))
+    least = -((np.clip(halves, -(2**32), 2**32) * -(2**30)) // np.maximum(multipliers, 1))
+    return np.where(multipliers > 0, least, np.sign(halves) << 32)  # a factor below 2**-32 is stored as zero
 
 
 class _Steps:
@@ -50,10 +54,10 @@ class _Steps:
         if max(-least.min(), most.max()) > 2**24:  # converting to float32 may lose the low bits
             self.first *= np.where(np.abs(self.first) > 2**24, 1 - np.sign(self.first) * 2.0**-23, 1)
 
-    def offsets(self, channels: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-        """NaN where no offset fits."""
+    def offsets(self, channels: np.ndarray, slopes: np.ndarray, loss: float = 0) -> np.ndarray:
+        """NaN where no offset fits. Rounding may take up to `loss` from one."""
         wide = slopes.astype(np.float64)[:, None]
-        lower = (self.levels - wide * self.first[channels]).max(1, initial=-1024)
+        lower = (self.levels - wide * self.first[channels]).max(1, initial=-1024) + loss
         upper = (self.levels - wide * self.last[channels]).min(1, initial=1024)
         middle = ((lower + upper) / 2).astype(np.float32)
         return np.where((lower + _MARGIN < middle) & (middle < upper - _MARGIN), middle, np.nan)
@@ -68,8 +72,9 @@ def requantize_line(requantize: Requantize, least: np.ndarray, most: np.ndarray)
         if (line := _line(replace(requantize, rescale=own), least[part], most[part])) is None:
             return None
         lines.append(line)
-    slopes, offsets, below = zip(*lines)
-    return Line(np.concatenate(slopes), np.concatenate(offsets), None if below[0] is None else np.concatenate(below))
+    slopes, offsets, below, fine = (None if parts[0] is None else np.concatenate(parts) for parts in zip(*lines))
+    assert slopes is not None and offsets is not None and fine is not None
+    return Line(slopes, offsets, below, fine if fine.any() else None)
 
 
 def _line(requantize: Requantize, least: np.ndarray, most: np.ndarray) -> Line | None:
@@ -97,8 +102,15 @@ def _line(requantize: Requantize, least: np.ndarray, most: np.ndarray) -> Line |
         offsets[:, unsolved] = [side.offsets(unsolved, slopes[unsolved]) for side in sides]
         unsolved = unsolved[np.isnan(offsets[:, unsolved]).any(0)]
         if not len(unsolved):
-            return Line(slopes, offsets[0], offsets[1] if len(sides) > 1 else None)
-    return None
+            break
+    fine = np.zeros_like(slopes)
+    if len(unsolved):
+        slopes[unsolved], fine[unsolved] = nearest[unsolved], (exact - nearest)[unsolved]
+        both = slopes[unsolved].astype(np.float64) + fine[unsolved]
+        offsets[:, unsolved] = [side.offsets(unsolved, both, _FINE_LOSS) for side in sides]
+        if not (np.abs(offsets[:, unsolved]) < 0.99).all():
+            return None
+    return Line(slopes, offsets[0], offsets[1] if len(sides) > 1 else None, fine)
 
 
 class Plane(NamedTuple):
