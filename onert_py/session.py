@@ -120,6 +120,9 @@ class EntryPoint:
                 if inputs.keys() == keys:
                     return dict(zip(output_names, self.run([inputs[name] for name in input_names])))
         elif type(inputs) in _SEQUENCES and len(inputs) == len(self._declared):
+            if self._only_shape is not None and type(array := inputs[0]) is _ARRAY:  # noqa: SIM102
+                if array.shape == self._only_shape and array.dtype == self._only_dtype and array.flags.c_contiguous:
+                    return self._run_declared(inputs)
             run = self._run_declared
             for array, (shape, dtype) in zip(inputs, self._declared):
                 if type(array) is not _ARRAY or array.dtype != dtype or not array.flags.c_contiguous or shape is None:

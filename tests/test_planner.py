@@ -12,7 +12,10 @@ from onert_py.backend.planner import PLANNERS, Lifetime, peak_bytes, plan_arena
 @pytest.mark.parametrize("seed", range(20))
 def test_tensors_alive_together_never_overlap(seed, planner):
     rng = np.random.default_rng(seed)
-    lifetimes = {k: Lifetime(int(rng.integers(500)), *sorted(rng.integers(30 if seed % 2 else 3000, size=2).tolist())) for k in range(40)}
+    lifetimes = {
+        k: Lifetime(int(rng.integers(500)), *sorted(rng.integers(30 if seed % 2 else 3000, size=2).tolist()))
+        for k in range(40)
+    }
     offsets, size = plan_arena(lifetimes, 16, planner)
     assert size >= peak_bytes(lifetimes.values())
     assert all(offsets[k] % 16 == 0 and offsets[k] + life.nbytes <= size for k, life in lifetimes.items())
