@@ -10,9 +10,9 @@ import numpy as np
 
 from onert_py.errors import ConfigError, InputError
 from onert_py.execution.inputs import TensorInfo, as_array
-from onert_py.execution.rows import Rows
 from onert_py.formats import Source
 from onert_py.ir.graph import Model
+from onert_py.rows import Rows
 from onert_py.session import Session
 
 

@@ -8,7 +8,7 @@ from cuda_standin.fixtures import PRECISIONS, contraction
 from gpu_cases import convolution
 from kernels_cl.generator import default_plan
 from kernels_cl.target import typical_cuda_target
-from onert_py.execution.dry_run import dry_run
+from onert_py.dry_run import dry_run
 from onert_py.lowering.program import why_not_lowered
 from onert_py.selftest import all_cases, merge
 

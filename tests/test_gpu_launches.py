@@ -8,7 +8,7 @@ from gpu_cases import CASES, convolution, single
 from kernels_cl.schedule import schedule
 from kernels_cl.target import Target, typical_cuda_target
 from networks import build_model
-from onert_py.execution.dry_run import dry_run
+from onert_py.dry_run import dry_run
 from onert_py.lowering.program import why_not_lowered
 from small_models import floats, traced
 

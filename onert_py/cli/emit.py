@@ -7,8 +7,8 @@ import typer
 
 from onert_py.backend.discovery import backend_id, plugins
 from onert_py.cli import options
+from onert_py.dry_run import dry_run
 from onert_py.errors import ConfigError, OnertError, UnsupportedError
-from onert_py.execution.dry_run import dry_run
 from onert_py.scheduling.settings import read_settings
 
 

@@ -22,7 +22,7 @@ from onert_py.cli.labels import Labels
 from onert_py.cli.report import as_json, ran_on
 from onert_py.cli.results import Steps, joined, records, save_arrays, values_of
 from onert_py.errors import InputError, OnertError
-from onert_py.execution.rows import Rows
+from onert_py.rows import Rows
 
 _FEWEST_READ_AT_ONCE = 32
 _MOST_READERS = 8

@@ -13,8 +13,8 @@ from onert_py.cli.labels import Labels
 from onert_py.cli.report import as_json, backends_of, ran_on
 from onert_py.cli.results import print_record, records, save_arrays, values_of
 from onert_py.errors import ConfigError
-from onert_py.execution.rows import Rows
 from onert_py.formats import read_source
+from onert_py.rows import Rows
 from onert_py.session import Session
 
 

@@ -8,8 +8,8 @@ from onert_py.backend.contract import Tuned
 from onert_py.backend.discovery import Backend, load_backend
 from onert_py.cli import options
 from onert_py.cli.report import duration
+from onert_py.dry_run import dry_run
 from onert_py.errors import BackendError
-from onert_py.execution.dry_run import dry_run
 from onert_py.scheduling.settings import Settings, read_settings
 
 
