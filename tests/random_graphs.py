@@ -90,12 +90,15 @@ def arithmetic(s, x, pool):
     shape = shape[s.random.integers(len(shape) + 1) :][-5:]
     pair = [x, pick(s, [pick(s, fitting), pick(s, fitting), data(*shape), fixed(*shape)])]
     name, activation = pick(s, ["ADD", "ADD", "SUB", "MUL"]), pick(s, ACTIVATIONS)
-    return s.op(name, *pair[:: pick(s, [1, -1])], fused_activation_function=activation)
+    options = {} if name == "MUL" else {"pot_scale_int16": False}  # as converters leave it
+    return s.op(name, *pair[:: pick(s, [1, -1])], fused_activation_function=activation, **options)
 
 
 @step(3)
 def activation(s, x, pool):
-    name = pick(s, ["RELU", "RELU6", "LOGISTIC", "TANH", "HARD_SWISH", *["SOFTMAX"] * (x.rank > 0)])
+    names = ["RELU", "RELU6", "LOGISTIC", "TANH", *["HARD_SWISH"] * (s.kind != "int16")]
+    names += ["SOFTMAX"] * (x.rank > 0 and x.shape[-1] < 512)  # LiteRT aborts on a longer row of near-equal values
+    name = pick(s, names)
     y = s.op(name, x)
     return y if name != "HARD_SWISH" or x.scale <= 100 * y.scale else None  # LiteRT refuses scales further apart
 
@@ -142,7 +145,7 @@ def concatenation(s, x, pool):
 
         def fits(y):
             others = y.rank == x.rank and all(a == b for k, (a, b) in enumerate(zip(x.shape, y.shape)) if k != axis)
-            return others and (s.kind != "int8" or y.quantization is x.quantization)
+            return others and (s.kind == "uint8" or y.quantization is x.quantization)
 
         return s.op("CONCATENATION", x, pick(s, list(filter(fits, pool))), axis=int(axis))
 
@@ -152,6 +155,31 @@ def gather(s, x, pool):
     if x.rank:
         axis = int(s.random.integers(x.rank))
         return s.op("GATHER", x, positions(pick(s, SIZES), below=x.shape[axis]), axis=axis)
+
+
+@step()
+def split(s, x, pool):
+    if x.rank and (counts := [n for n in (2, 3, 4) if x.shape[-1] % n == 0]):
+        return pick(s, s.op("SPLIT", -1, x, num_splits=pick(s, counts)))
+
+
+@step()
+def shuffle(s, x, pool):
+    return x.rank == 4 and s.kind != "int16" and s.op(pick(s, ["DEPTH_TO_SPACE", "SPACE_TO_DEPTH"]), x, block_size=2)
+
+
+@step()
+def repeat(s, x, pool):
+    if 0 < x.rank <= 5 and s.random.random() < 0.5:
+        return s.op("MIRROR_PAD", x, [[pick(s, [0, 1]), pick(s, [0, 2])] for _ in x.shape], mode="SYMMETRIC")
+    return x.rank and s.op("TILE", x, [pick(s, [1, 1, 2]) for _ in x.shape])
+
+
+@step()
+def leaky(s, x, pool):
+    if x.rank == 4 and s.kind != "int16":
+        return s.op("PRELU", x, fixed(1, 1, x.shape[3], low=-0.5, high=1))
+    return s.op("LEAKY_RELU", x, alpha=0.2)
 
 
 def graph(s):

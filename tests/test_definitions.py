@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pytest
 
-from onert_py import Session
+from onert_py import ModelBuilder, Session
 from small_models import floats, traced
 from test_matrix import GROUPS, NO_ORACLE
 
@@ -106,3 +106,12 @@ def test_no_operator_goes_unchecked():
     above = {"MaxPoolingWithArgmax2D", "MaxUnpooling2D", "StatelessRandomUniform", *(row[0] for row in DEFINITIONS)}
     recurrent = {name for name in GROUPS if name.endswith(("LSTM", "RNN", "GRU", "SVDF", "ATTENTION"))}
     assert set(filter(NO_ORACLE.fullmatch, GROUPS)) == above | recurrent
+
+
+@pytest.mark.parametrize("dtype", ["int8", "int16"])
+def test_a_sum_with_a_far_finer_output_saturates(backend, dtype):
+    b, info = ModelBuilder(), np.iinfo(dtype)
+    x, y = (b.input(name, (5,), dtype, 0.4) for name in "xy")
+    session = Session(b.build(b.add("SUB", [x, y], b.operand(dtype, 1e-8))), backends=backend, fallback=False)
+    [got] = session.run([np.array(values, dtype) for values in ([info.min, -1, 7, 1, info.max], [99, 0, 7, 0, -99])])
+    assert got.tolist() == [info.min, info.min, 0, info.max, info.max]

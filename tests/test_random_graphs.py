@@ -12,9 +12,9 @@ from oracle import litert
 from program_evaluator import run_lowered
 from random_graphs import random_cases
 
-pytestmark = pytest.mark.parametrize("kind", ["float32", "int8", "uint8"])
+pytestmark = pytest.mark.parametrize("kind", ["float32", "int8", "uint8", "int16"])
 TIMES = int(os.environ.get("ONERT_TEST_GRAPHS", 1))
-COUNTS = {"cpu": 20, "jit": 40, "opencl": 5, "cuda": 10}
+COUNTS = {"cpu": 20, "jit": 30, "opencl": 5, "cuda": 10}
 
 
 def assert_as_cpu(cases, run):

@@ -6,7 +6,7 @@ import weakref
 import numpy as np
 import pytest
 
-from onert_py import InputError, Session
+from onert_py import InputError, OnertError, Session
 from onert_py.execution import runner
 from small_models import accumulator, classifier, floats, three_steps, traced
 
@@ -69,6 +69,19 @@ def test_a_shape_that_depends_on_data(backend):
     session = Session(traced(function, np.int32(0)), backends=backend)
     assert [session.run(n)[0].tolist() for n in (2, -1, 0)] == [[0, 2, 4], [], [0]]
     assert session.placement == {0: backend, 1: "cpu", 2: backend}
+
+
+def test_hundreds_of_stages_keep_their_operators_apart():
+    def function(b, x):
+        for _ in range(300):
+            x = b.add("ADD", [b.add("UNIQUE", [x], [b.operand("float32"), b.operand("int32")])[0], 1.0])
+        return b.add("RESHAPE", [x, [2]])
+
+    session = Session(traced(function, (3,)), backends="cpu")
+    assert session.run(np.float32([5, 7, 5]))[0].tolist() == [305, 307]
+    assert list(session.placement) == list(range(601))
+    with pytest.raises(OnertError, match=r"^operator 600 \(RESHAPE\)"):
+        session.run(np.float32([5, 6, 7]))
 
 
 def test_changing_shapes_neither_compile_each_time_nor_pile_up(monkeypatch):

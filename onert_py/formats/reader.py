@@ -34,7 +34,8 @@ def read(data: bytes) -> Model:
     if data[4:8] not in schema.IDENTIFIERS.values():
         raise ModelError("it is not a .tflite or .circle model" if data else "it is empty")
     try:
-        model = _Reader(data).model()
+        with np.errstate(all="ignore"):
+            model = _Reader(data).model()
     except _DAMAGE as error:
         raise ModelError(f"the model is truncated or damaged ({error})") from error
     validate(model)

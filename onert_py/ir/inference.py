@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from onert_py.errors import ModelError, OnertError
 from onert_py.ir.graph import Operation
 from onert_py.ir.limits import require_within_limits
@@ -32,6 +34,7 @@ def padded_inputs(op: Op, inputs: Sequence[Operand | None]) -> list[Operand | No
     return [*inputs, *[None] * ((most or 0) - len(inputs))]
 
 
+@np.errstate(all="ignore")  # a model's scales and options can be any number
 def infer(operation: Operation) -> None:
     """Sets the shapes of the outputs. The inputs must be padded."""
     op, inputs, outputs = operation.op, operation.inputs, operation.outputs

@@ -67,6 +67,7 @@ def _lower_parts(operation: Operation, inputs: list[Tensor | None]) -> list[Tens
     return list(map(Complex.of, *(part if isinstance(part, list) else [part] for part in parts)))
 
 
+@np.errstate(all="ignore")  # a model's scales and options can be any number
 def _lower(operation: Operation, tensors: dict[Operand, Tensor]) -> list[Tensor]:
     operands = list(filter(None, (*operation.inputs, *operation.outputs)))
     for operand in operands:

@@ -142,14 +142,18 @@ class Add(Arithmetic):
         left = 20 if a.dtype.itemsize == 1 else 15
         scale, first, second = _common_scale(a, b)
         finish = Requantizer(scale / (out.scale * 2**left), out, bounds)
+        gain_bits = int(finish.multiplier.shifts[0])
 
         def rule(x: Ints, y: Ints) -> Ints:
-            if isinstance(x, Expr) and finish.node:
+            if isinstance(x, Expr) and finish.node and gain_bits <= 0:
                 rescales = (first.rescale, second.rescale)
                 return QuantizedAdd(a.dtype, (a.zero_point, b.zero_point), left, rescales, subtracts, finish.node).of(
                     x, y
                 )
-            return finish(self.function(first((x - a.zero_point) << left), second((y - b.zero_point) << left)))
+            x, y = first((x - a.zero_point) << left), second((y - b.zero_point) << left)
+            total = x - y if subtracts else x + y
+            # A much finer output would overflow, where it should saturate.
+            return finish(clip(total, -(2**30 >> gain_bits), 2**30 >> gain_bits) if gain_bits > 0 else total)
 
         return rule
 

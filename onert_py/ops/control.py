@@ -85,6 +85,12 @@ class Call(Composite):
     """onert runs it, though LiteRT does not."""
 
 
+class Span(Composite):
+    """A run of a graph's own operations, which keep their indices. The passes make these; files have none."""
+
+    name, onert_names, custom = "SPAN", (), False
+
+
 @register("CALL_ONCE", "CallOnceOptions")
 @dataclass(frozen=True)
 class CallOnce(Calling):

@@ -175,8 +175,7 @@ def short(x: Ints) -> Ints:
 
 
 def _level(bound: float, operand: Operand, highest: int) -> int:
-    with np.errstate(over="ignore"):
-        return int(min(np.fmax(np.float32(bound) / scale32(operand), 0), highest))
+    return int(min(np.fmax(np.float32(bound) / scale32(operand), 0), highest))
 
 
 def _divide(x: Ints, divisor: int) -> Ints:

@@ -127,6 +127,11 @@ class ReduceSum(Reduction):
     def sum_type(self, x: Operand) -> np.dtype:
         return INT32 if is_quantized(x) else super().sum_type(x)
 
+    def check(self, node: Operation) -> None:
+        super().check(node)
+        if is_quantized(node.operands[0]):
+            self.requantizer(node.operands[0], node.output, 1)
+
     def requantizer(self, x: Operand, out: Operand, count: int) -> Requantizer:
         return Requantizer(x.scale / out.scale, out)
 

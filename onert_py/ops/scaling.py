@@ -209,9 +209,12 @@ class WideRequantizer(Requantizer):
 
     node = None
 
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        require(self.multiplier.shifts.max() < 15, "its scales are too far apart")
+
     def scaled(self, x: Ints, channel: Channel) -> Ints:
         shifts = 15 - self.multiplier.shifts
-        require(shifts.min() > 0, "its scales are too far apart")
         fraction = _column(np.minimum((self.multiplier.multipliers + (1 << 15)) >> 16, 0x7FFF), x, channel)
         shift = _column(shifts, x, channel)
         return narrow((wide(x) * fraction + power_of_two(shift - 1)) >> shift)

@@ -213,8 +213,7 @@ class Range(Op):
         reaches = np.isfinite([start, limit, delta]).all() and (start <= limit if delta > 0 else start >= limit)
         require(delta != 0 and reaches, f"steps of {delta} do not lead from {start} to {limit}")
         if bounds[0].dtype.kind == "f":
-            with np.errstate(over="ignore"):
-                return (int(min(float(np.ceil(abs((limit - start) / delta))), 2.0**62)),)
+            return (int(min(float(np.ceil(abs((limit - start) / delta))), 2.0**62)),)
         return (-((int(start) - int(limit)) // int(delta)),)
 
     def reference(self, node: Operation) -> Computation:

@@ -72,7 +72,7 @@ def inline(tracer: Tracer, operation: Operation) -> list[Operand] | None:
     op, index = operation.op, operation.index
     inputs = operation.operands
     if isinstance(op, control.Composite):
-        return tracer.call(op.decomposition_subgraph, inputs, index)
+        return tracer.call(op.decomposition_subgraph, inputs, None if isinstance(op, control.Span) else index)
     if isinstance(op, control.If) and inputs[0].data is not None:
         return tracer.call(op.then_subgraph if control.truth(inputs[0].data) else op.else_subgraph, inputs[1:], index)
     trial = type(tracer)()

@@ -13,13 +13,15 @@ from onert_py.ir.graph import Graph, Operation, free_operands
 from onert_py.ir.inference import blame, infer, padded_inputs
 from onert_py.ir.operand import Operand, Shape, fresh
 from onert_py.ops.checks import DataDependentShape
-from onert_py.ops.control import Calling
+from onert_py.ops.control import Calling, Span
 from onert_py.ops.recurrent_base import Recurrent
 from onert_py.passes.control_flow import check_subgraphs, inline
 from onert_py.passes.dead_code import live_operations
 from onert_py.passes.folding import fold
 from onert_py.passes.loops import looped_sequence
 from onert_py.passes.weights import with_stored_weights
+
+MOST_WAITING, SPAN = 512, 64  # operations
 
 
 @dataclass
@@ -64,7 +66,7 @@ class Tracer:
                 copy = Operation(operation.op, inputs, outputs, position, operation.intermediates)
                 values.update(zip(operation.outputs, self.add(copy)))
             except OnertError as error:
-                raise blame(operation, error) from error.__cause__
+                raise error if isinstance(operation.op, Span) else blame(operation, error) from error.__cause__
         return [value(output) for output in graph.outputs]
 
     def add(self, operation: Operation) -> list[Operand]:
@@ -92,6 +94,19 @@ class Tracer:
         return operation.outputs
 
 
+def _in_spans(operations: list[Operation], outputs: Sequence[Operand]) -> list[Operation]:
+    """Each stage goes through all that waits for a later one. It passes a span of operations in one step."""
+    if len(operations) <= MOST_WAITING:
+        return operations
+    spans, needed = [], set(outputs)
+    for start in reversed(range(0, len(operations), SPAN)):
+        own = operations[start : start + SPAN]
+        inputs, results = free_operands(own, []), [x for operation in own for x in operation.outputs if x in needed]
+        spans.append(Operation(Span(Graph(inputs, results, own)), list(inputs), results, own[0].index))
+        needed.update(inputs)
+    return spans[::-1]
+
+
 def specialize(graph: Graph, shapes: Sequence[Shape]) -> Specialized:
     tracer = Tracer()
     inputs = [fresh(operand, shape) for operand, shape in zip(graph.inputs, shapes, strict=True)]
@@ -102,5 +117,5 @@ def specialize(graph: Graph, shapes: Sequence[Shape]) -> Specialized:
     handed_on, is_blocked = free_operands(later, outputs), set(tracer.blocked)
     first = Graph(inputs, handed_on, live_operations(tracer.operations, handed_on), graph.name)
     waiting = [operation for operation in later if operation not in is_blocked]
-    rest = Graph(free_operands(waiting, outputs), outputs, waiting, graph.name)
+    rest = Graph(free_operands(waiting, outputs), outputs, _in_spans(waiting, outputs), graph.name)
     return Specialized(first, [operation for operation in later if operation in is_blocked], rest)

@@ -201,6 +201,13 @@ def rounding_exact_halves(s: Sample) -> list[Operand]:
     ]
 
 
+@chain("uint8")
+def saturating_sum_of_bytes(s: Sample) -> Operand:
+    """LLVM 14 takes a sum of 16 bytes for one of 8, and drops the clamp after it."""
+    x = s.tensor(given(np.arange(256).reshape(16, 16) - 109), like=s.builder.operand("uint8", 1.0, 109))
+    return s.op("SUM", x, [1], to=s.builder.operand("uint8", 5.12, 75))
+
+
 @chain("| int8")
 def sums_that_wrap(s: Sample) -> Operand:
     x, bias = _unit_scale(s, np.arange(-8, 8).reshape(1, 4, 4, 1)), np.array([2**31 - 1, -(2**31)], np.int32)

@@ -11,6 +11,7 @@ import signal
 import sys
 import tempfile
 import traceback
+import warnings
 from pathlib import Path
 
 from fuzzing.seeds import built_in, from_files
@@ -23,6 +24,7 @@ CPU_SECONDS = 30  # for one mutant; more is a hang
 
 def work(numbers, trial, pipe):
     resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_CAP, MEMORY_CAP))
+    warnings.simplefilter("error", RuntimeWarning)  # as some programs run
     for number in numbers:
         signal.setitimer(signal.ITIMER_PROF, CPU_SECONDS)
         try:

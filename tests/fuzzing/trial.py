@@ -1,5 +1,6 @@
 """Takes one mutant through load, prepare and run."""
 
+import math
 import random
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from onert_py.errors import RunTimeoutError
 
 WAYS = [mutations.damage_tables] * 6 + [mutations.damage_package] * 2
 WAYS += [lambda seed, rng: mutations.damage_bytes(seed.data, rng)] * 2
+MOST_INPUT_VALUES = 1 << 24  # more would not fit under the cap beside the model
 LOOP_SECONDS = 0.5  # a mutant may well loop for ever
 
 
@@ -78,6 +80,8 @@ def attempt(seeds, shares, number):
     except BackendError:
         raise
     except OnertError:
+        return stages
+    if sum(math.prod(info.shape) for info in session.inputs) > MOST_INPUT_VALUES:
         return stages
     inputs = inputs_for(session, seed, rng)
     wanted = _run(session, inputs)
