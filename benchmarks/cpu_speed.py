@@ -6,6 +6,7 @@ python benchmarks/cpu_speed.py a.tflite --threads 4 --backend opencl
 
 import argparse
 import json
+import math
 import os
 import statistics
 import sys
@@ -76,6 +77,14 @@ def speedups(times):
     return times["LiteRT"] / times[OURS], min(times[name] for name in PEERS if name in times) / times[OURS]
 
 
+def chart(table):
+    """In Mermaid, which renders in Markdown."""
+    names = json.dumps([name.removeprefix("mlperf_").removeprefix("mp_") for name in table])
+    bars = [round(speedups(times)[1], 2) for times in table.values()]
+    axes = f'x-axis {names}\n  y-axis "x faster peer" 0 --> {math.ceil(max(bars))}'
+    return f"```mermaid\nxychart-beta horizontal\n  {axes}\n  bar {bars}\n  line {[1] * len(bars)}\n```"
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*", type=Path, help="default: the speed set")
@@ -84,6 +93,7 @@ def main():
     parser.add_argument("--threads", nargs="+", type=int, default=[1, 2])
     parser.add_argument("--seconds", type=float, default=1.0, help="per model and contender")
     parser.add_argument("--json", type=Path, help="where to save the times")
+    parser.add_argument("--chart", action="store_true", help="print a chart after each table")
     args = parser.parse_args()
 
     results = {}
@@ -97,6 +107,8 @@ def main():
             print("|", " | ".join([path.stem, *cells, *(f"{ratio:.2f}" for ratio in speedups(times))]), "|", flush=True)
         means = [statistics.geometric_mean(column) for column in zip(*map(speedups, table.values()))]
         print(f"| **Geometric mean** | | | | **{means[0]:.2f}** | **{means[1]:.2f}** |")
+        if args.chart:
+            print("", chart(table), sep="\n")
     if args.json:
         args.json.write_text(json.dumps(results, indent=1))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
@@ -13,8 +14,8 @@ from onert_jit.tasks import Link, Task, chain_task, cuts, lone_task, needed_rows
 from onert_py.lowering.forms import Tensor
 
 # Costs are in cycles.
-SMALLEST_TASK = 8000  # since threads must meet after it, and its data must cross between cores
-MEETING = 1500
+SMALLEST_TASK = 3000  # of two, since threads must meet after it, and its data must cross between cores
+MEETING = 1200
 CALL = 60
 LONGEST_CHAIN = 6
 # Bytes a cycle that count against a step, beyond what prefetching hides.
@@ -35,7 +36,8 @@ class _Option(NamedTuple):
 
 
 def _parts(steps: Sequence[Step], threads: int) -> int:
-    return max(min(threads, int(sum(step.cycles for step in steps) // SMALLEST_TASK)), 1)
+    """Each further thread makes a meeting longer, so the tasks grow with their number."""
+    return max(min(threads, math.isqrt(int(2 * sum(step.cycles for step in steps) / SMALLEST_TASK))), 1)
 
 
 def _alone(step: Step, threads: int) -> _Option:
