@@ -20,9 +20,6 @@ SETTINGS = (
 
 def pytest_addoption(parser):
     parser.addoption("--backends", help="the backends to test, such as cuda,opencl (default: all that are available)")
-    parser.addoption(
-        "--full", action="store_true", help="run the whole device matrix even where kernels compile slowly"
-    )
 
 
 def pytest_configure(config):

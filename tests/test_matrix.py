@@ -65,11 +65,7 @@ def test_declared_gaps_are_real():
     [*batches(CORE), *batches(REST)],
     ids=lambda batch: f"{'core' if batch[0].core else 'rest'}-{batch[0].group}",
 )
-def test_backend_matches_cpu(backend, batch, request):
-    if backend == "opencl" and not (batch[0].core or request.config.getoption("full")):
-        [status] = (status for status in onert_py.devices() if status.backend == backend)
-        if not any(device.is_gpu for device in status.devices):
-            pytest.skip("OpenCL kernels compile slowly on a CPU device: --full runs these too")
+def test_backend_matches_cpu(backend, batch):
     assert not (found := problems(run_cases(batch, on_backend(backend)))), found
 
 

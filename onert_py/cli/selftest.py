@@ -22,7 +22,7 @@ def _targets(backends: str | None, device: str | None) -> dict[str, tuple[str, s
     """The backend and device to test, by the title of their column."""
     statuses = {status.backend: status for status in devices()}
     names = [backend_id(name, "--backends") for name in (backends or "").replace(";", ",").split(",") if name.strip()]
-    targets = {}
+    targets: dict[str, tuple[str, str | None]] = {}
     for name in names or [name for name, status in statuses.items() if status.available and name != "cpu"] or ["cpu"]:
         status = statuses.get(name)
         if status is None or not status.available:
