@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import hashlib
 import itertools
+import sys
 from collections.abc import Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from contextlib import contextmanager
 
 import numpy as np
 
@@ -44,6 +46,7 @@ from onert_py.lowering.program import Program, lower
 # Run-time weights are packed by a kernel that can read anything.
 POLICY = FusionPolicy(200, lambda kernel, view: view.tensor is not None or view is kernel.weights)
 BATCH_CHARACTERS = 100_000
+SWITCH_SECONDS = 2e-4
 LARGEST_COMPARED = 1 << 20  # bytes
 
 
@@ -77,6 +80,20 @@ def generate_steps(program: Program, target: Target) -> Iterator[Step]:
         for step in steps:
             step.operations = kernel.operations
             yield step
+
+
+@contextmanager
+def _prompt_switching() -> Iterator[None]:
+    """LLVM's thread needs the GIL between its calls, and by default waits 5 ms for it each time."""
+    usual = sys.getswitchinterval()
+    if usual <= 2 * SWITCH_SECONDS:  # as while another thread compiles, which will set it back
+        yield
+        return
+    sys.setswitchinterval(SWITCH_SECONDS)
+    try:
+        yield
+    finally:
+        sys.setswitchinterval(usual)
 
 
 class _Code:
@@ -213,7 +230,7 @@ def compile_graph(
     # Threads that take whole parts of a batch hardly meet, but some would idle at the end of a short one.
     side_by_side = threads if parts % threads == 0 or parts > 8 * threads else 1
     program = lowered(graph, target)
-    with ThreadPoolExecutor(1) as worker:
+    with _prompt_switching(), ThreadPoolExecutor(1) as worker:
         code = _Code(worker, target, triple)
         steps = list(map(code.add, generate_steps(program, target)))
         stages = schedule(steps, program.outputs, threads // side_by_side, target)
