@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+from unittest import mock
 
 import numpy as np
 
@@ -120,7 +121,8 @@ def assert_like_cpu(model, inputs, outputs):
 
 def checked_on_jit(model, inputs, threads=1):
     """The session's kernels, once two of its runs have given the `cpu` backend's outputs."""
-    session = Session(model, backends="jit", threads=threads, fallback=False)
+    with mock.patch("onert_jit.config.usable_cores", return_value=threads):
+        session = Session(model, backends="jit", threads=threads, fallback=False)
     first = session.run(inputs)
     assert_like_cpu(model, inputs, first)
     np.testing.assert_equal(session.run(inputs), first)

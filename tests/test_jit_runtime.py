@@ -8,6 +8,7 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -26,7 +27,8 @@ def shared_work():
     layers = Chain(5, "int8")
     x = layers.builder.input("x", (1, 40, 40, 32), "int8", 0.03, 0)
     model, data = layers.builder.build([layers.bottleneck(layers.bottleneck(x))]), layers.random(x.shape)
-    session = Session(model, backends="jit", threads=3)
+    with mock.patch("onert_jit.config.usable_cores", return_value=3):
+        session = Session(model, backends="jit", threads=3)
     assert any(function.stage.is_shared for function in session._executor().steps[0].sequence.functions)
     return session, data, Session(model, backends="cpu").run(data)[0]
 

@@ -60,9 +60,10 @@ class JitConfig(Config):
             float_rate=floats,
             integer_rate=floats * (4 if self.target.byte_dot else 1.5),
             memory_rate=100e9,
-            parallel=min(self._threads(), usable_cores()) ** 0.75,
+            parallel=self._threads() ** 0.75,
             fuses=True,
         )
 
     def _threads(self) -> int:
-        return self.options.threads or min(usable_cores(), MOST_DEFAULT_THREADS)
+        """Threads beyond the cores would only take turns."""
+        return min(self.options.threads or MOST_DEFAULT_THREADS, usable_cores())
