@@ -134,7 +134,7 @@ class Multinomial(Random):
         high, low = words(2 * out.size).reshape(-1, 2).T
         shares = ((high & 0xFFFFF) * 2.0**-20 + low * 2.0**-52).reshape(out.shape)
         classes = [np.searchsorted(row, share * row[-1], "right") for row, share in zip(totals, shares)]
-        return np.array(classes, out.dtype), out.shape[0] * -(-out.shape[1] // 4) * 2048
+        return np.array(classes, out.dtype).reshape(out.shape), out.shape[0] * -(-out.shape[1] // 4) * 2048
 
 
 @register("StatelessRandomUniform", custom=True)

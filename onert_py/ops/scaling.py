@@ -119,7 +119,8 @@ def without_blocks(operand: Operand) -> Operand:
     """A blockwise constant as float32. Any other operand as it is."""
     if not (operand.quantization and operand.quantization.block and operand.data is not None):
         return operand
-    return Operand(operand.name, np.dtype(np.float32), operand.shape, data=dequantize(operand, operand.data))
+    with np.errstate(all="ignore"):
+        return Operand(operand.name, np.dtype(np.float32), operand.shape, data=dequantize(operand, operand.data))
 
 
 def real_values(values: np.ndarray, scales: np.ndarray, zero_points: np.ndarray, block: int = 0) -> np.ndarray:
