@@ -2,8 +2,8 @@
 
 onert ends its process on some models, so each model gets a process of its own.
 
-pip install --no-deps --target /tmp/onert onert==0.1.0
-PYTHONPATH=/tmp/onert taskset -c 0 python benchmarks/numpy_speed.py
+pip install --no-deps --target build/onert onert==0.1.0
+PYTHONPATH=build/onert taskset -c 0 python benchmarks/numpy_speed.py
 """
 
 import argparse
