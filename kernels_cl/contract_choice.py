@@ -173,7 +173,7 @@ def features(tile: Any, problem: Problem, target: Target) -> np.ndarray:
 
 def kinds(kernel: Contract, setting: Setting) -> list[tuple[Core, Feed]]:
     target, weights = setting.target, kernel.weights.data
-    staged: Feed = "pipelined" if target.arch >= 80 else "local"
+    staged: Feed = "pipelined" if target.dialect == "cuda" and target.arch >= 80 else "local"
     found: list[tuple[Core, Feed]] = [("scalar", "direct"), ("scalar", "local")]
     floats = kernel.source.dtype.kind == "f"
     if target.arch and (not floats or (target.fp16 and (weights is None or fits_half(weights)))):
@@ -186,7 +186,7 @@ def kinds(kernel: Contract, setting: Setting) -> list[tuple[Core, Feed]]:
 @functools.lru_cache(maxsize=256)
 def _ranked(core: Core, feed: Feed, problem: Problem, target: Target) -> tuple[ContractTile, np.ndarray]:
     tiles = fitting(core, feed, problem, target)
-    # Only GPUs that cannot copy in the background feed tensor cores through registers, and none of them was timed.
+    # Only sm_75 and OpenCL feed tensor cores through registers, which was not timed.
     weights = NANOSECONDS.get(f"{core} {feed}") or NANOSECONDS[f"{core} pipelined"]
     return tiles, features(tiles, problem, target) @ np.array(weights)
 

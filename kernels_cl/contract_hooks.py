@@ -88,7 +88,7 @@ class Hooks:
         printer.expect(lanes)
         if copies:
             printer.copy_chunk(lanes, storage, "to")
-            return f"FUNCTION void KERNEL_copy_{hook}({parameters}, LOCAL uint4* to) {{\n{indented(printer.lines)}\n}}"
+            return f"FUNCTION void KERNEL_copy_{hook}({parameters}, uint4* to) {{\n{indented(printer.lines)}\n}}"
         printer.lines.append(f"return {vector(printer.words(lanes, storage))};")
         return f"FUNCTION uint4 KERNEL_{hook}({parameters}) {{\n{indented(printer.lines)}\n}}"
 

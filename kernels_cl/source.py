@@ -43,7 +43,8 @@ def prelude(target: Target) -> str:
         return template("prelude.cl") + template("vectors.cl")
     if target.dialect == "cuda":
         return template("prelude.cu")
-    nvidia = f"#define __CUDA_ARCH__ {10 * target.arch}\n{template('nvidia.cl')}" if target.arch else ""
+    # NVIDIA's OpenCL compiler takes PTX too, so this is all that the tensor-core kernels lack there.
+    nvidia = f"#define __CUDA_ARCH__ {10 * target.arch}\n" if target.arch else ""
     return template("prelude.cl") + nvidia
 
 

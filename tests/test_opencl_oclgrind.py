@@ -19,7 +19,6 @@ OPTIONS = [
     *("--build-options", "-Drestrict="),  # inlining such a pointer leaves an intrinsic that Oclgrind does not know
 ]
 TEMPLATES = {path.name for path in (resources.files("kernels_cl") / "templates").iterdir() if path.suffix == ".cl"}
-TEMPLATES.remove("nvidia.cl")  # PTX, which only NVIDIA builds
 REGISTER = {"prelude.cl", "vectors.cl", "register_contract.cl"}
 VECTOR_KINDS = {"vector_depthwise", "vector_direct", "vector_map", "vector_rows"}
 
