@@ -55,7 +55,7 @@ def selftest(
     full: Annotated[bool, typer.Option("--full", help="Run every case, not only the core ones.")] = False,
     only: Annotated[str, typer.Option(help="Run the cases with this in their name, such as CONV_2D-int8.")] = "",
 ) -> None:
-    """Checks that each device computes every operator as the cpu backend does."""
+    """Check that each device computes every operator as the cpu backend does."""
     cases, targets = _chosen(only, full), _targets(backends, device)
     grid: dict[str, dict[str, list[Result]]] = {case.group: defaultdict(list) for case in cases}
     problems, count = [], 0
