@@ -142,3 +142,28 @@ def test_aarch64_under_qemu(target, seed, tmp_path, monkeypatch):
     monkeypatch.setattr(schedule, "SMALLEST_TASK", 100)
     model, x = chain(seed)
     assert_like_cpu(model, x, run_under_qemu(model, [x], target, tmp_path))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it relies on Linux giving out the highest gap that fits")
+def test_code_links_where_free_pages_lie_far_apart():
+    """As they come to in a process that has held large arrays."""
+    code = """if True:
+        import mmap, numpy as np
+        from onert_py import ModelBuilder, Session
+
+        def check(size):
+            builder = ModelBuilder()
+            model = builder.build([builder.add("TANH", [builder.input("x", (size,))])])
+            np.testing.assert_allclose(Session(model, backends="jit").run(np.ones(size))[0], np.tanh(1), rtol=1e-5)
+
+        def reserve(nbytes):
+            return mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE, prot=0)
+
+        check(40)
+        plugs = [reserve(mmap.PAGESIZE) for _ in range(30_000)]  # fills the gaps that there are
+        pairs = [(reserve((4 << 30) + mmap.PAGESIZE), reserve(mmap.PAGESIZE)) for _ in range(40)]  # too odd to align
+        for _, page in pairs:
+            page.close()
+        check(41)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True, timeout=60)

@@ -74,7 +74,8 @@ def _linker(batch: int) -> Any:
     """A linker keeps a little of each library for good, so it serves only a batch of them."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler()
+    # The older linker maps code and constants apart, and aborts the process if they land over 2 GB from each other.
+    return llvm.create_lljit_compiler(use_jit_link=True)
 
 
 class Library(dict[str, int]):
