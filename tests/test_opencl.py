@@ -336,3 +336,17 @@ def test_tensor_cores_are_dropped_if_the_driver_cannot_build_them(pocl, monkeypa
     [got] = Session(model, backends="opencl", fallback=False).run(x)
     np.testing.assert_array_equal(got, Session(model, backends="cpu").run(x)[0])
     assert "cannot build tensor-core kernels" in caplog.text
+
+
+@pytest.mark.parametrize("network", ["mobilenet_v2", "resnet50"])
+def test_a_discrete_device_gets_no_overlapping_sub_buffers(device, monkeypatch, network):
+    from networks import build_model  # not above, since child processes import this file without the benchmarks
+
+    monkeypatch.setattr(tensor_builder, "shares_host_memory", lambda device: False)
+    model, x = build_model(network, "int8", 1, small=True)
+    session = Session(model, backends="opencl", fallback=False)
+    np.testing.assert_array_equal(session.run(x)[0], Session(model, backends="cpu").run(x)[0])
+    context = session._executor().steps[0].sequence.tensors.new_context()
+    in_arena = {place: buffer for place, buffer in context._buffers.items() if place.space == "arena"}
+    assert all(buffer.associated_memobject is None and buffer.size >= p.nbytes for p, buffer in in_arena.items())
+    assert len(set(in_arena.values())) < len(in_arena)

@@ -56,7 +56,7 @@ class OpenClConfig(Config):
             return Speed(40e-6, 5e-6, 30e9 * units, 30e9 * units, 15e9 * units, 10e9, start=0.1, fuses=True)
         if device and device.host_unified_memory:  # their makers mean very different things by a unit
             return Speed(150e-6, 17e-6, 200e9, 200e9, 30e9, 10e9, start=0.3, fuses=True)
-        return Speed(40e-6, 17e-6, 60e9 * units, 120e9 * units, 12e9 * units, 12e9, start=0.3, fuses=True)
+        return Speed(80e-6, 7e-6, 60e9 * units, 120e9 * units, 12e9 * units, 12e9, start=0.3, fuses=True)
 
     def target(self) -> Target:
         from onert_opencl.devices import nvidia_arch

@@ -54,6 +54,8 @@ class OpenClContext(Context):
     """
 
     def __init__(self, tensors: OpenClTensorBuilder) -> None:
+        self._buffers: dict[Place, cl.Buffer] = dict(tensors.constants)
+        self.launches: list[tuple[Any, ...]] = []  # what enqueue_nd_range_kernel takes
         plan, context = tensors.plan, tensors.driver_context
         self._plan, self.queue = plan, cl.CommandQueue(context, tensors.device)
         self._unified = shares_host_memory(tensors.device)
@@ -68,14 +70,24 @@ class OpenClContext(Context):
         self._staged = (
             {} if self._unified else {space: self._map(space, _MAP.READ | _MAP.WRITE) for space in self._host}
         )
-        self._blocks["arena"] = buffer(plan.sizes["arena"])
-        self._buffers: dict[Place, cl.Buffer] = dict(tensors.constants)
-        # What enqueue_nd_range_kernel takes.
-        self.launches: list[tuple[Any, ...]] = []
+        if self._unified:
+            self._blocks["arena"] = buffer(plan.sizes["arena"])
+        else:
+            # With an arena in sub-buffers, NVIDIA's driver takes three times as long over a launch, and can crash as
+            # they are freed. Tensors that start at one offset are never live together, so they share a whole buffer.
+            places = {place for launch in plan.launches for place in launch.arguments if place.space == "arena"}
+            largest = {place.offset: place.nbytes for place in sorted(places)}
+            shared = {offset: buffer(nbytes) for offset, nbytes in largest.items()}
+            self._buffers |= {place: shared[place.offset] for place in places}
         for launch in plan.launches:
             kernel = tensors.kernels.bound(launch, [self._buffer(place) for place in launch.arguments])
             self.launches.append((self.queue, kernel, (launch.blocks * launch.threads,), (launch.threads,)))
         self._clear_status()
+
+    def __del__(self) -> None:
+        """Sub-buffers go before the buffers that they are part of."""
+        self.launches.clear()
+        self._buffers.clear()
 
     def _buffer(self, place: Place) -> cl.Buffer:
         if place not in self._buffers:
