@@ -8,6 +8,8 @@ from pathlib import Path
 
 import pyopencl as cl
 
+from onert_opencl.devices import is_gpu
+
 # What the PoCL from pip links each kernel with. Those from other sources depend on what they need.
 _LINKED_LIBRARIES = (("lib*/gcc/*/*/libgcc.a",), ("lib*/libc.so", "lib/*-linux-gnu/libc.so"))
 SYSTEM = Path("/usr")
@@ -20,7 +22,7 @@ _LIBRARY_CPUS = {16: b"skylake-avx512", 8: b"haswell"}
 
 
 def is_pocl_cpu(device: cl.Device) -> bool:
-    return device.platform.name == "Portable Computing Language" and not device.type & cl.device_type.GPU
+    return device.platform.name == "Portable Computing Language" and not is_gpu(device)
 
 
 def _is_from_pip() -> bool:
